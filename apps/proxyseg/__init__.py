@@ -1,0 +1,38 @@
+"""Abdominal organ segmentation for CT and MR, on a CPU."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = [
+    "InputError",
+    "Labels",
+    "OpenScan",
+    "click",
+    "convert",
+    "open_scan",
+    "read_labels",
+    "read_scan",
+    "segment",
+    "train",
+    "write_labels",
+]
+
+if TYPE_CHECKING:
+    from proxyseg.lib.api.files import convert, read_labels, read_scan, write_labels
+    from proxyseg.lib.api.scans import OpenScan
+    from proxyseg.lib.api.segmenting import click, open_scan, segment
+    from proxyseg.lib.api.training import train
+    from proxyseg.lib.errors import InputError
+    from proxyseg.lib.imaging.labels import Labels
+
+# Loading on first use keeps torch out of programs, and of `--help`, that do not need it.
+_HOMES = ("errors", "api.files", "api.segmenting", "api.training")
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for home in _HOMES:
+            if hasattr(module := import_module(f"proxyseg.lib.{home}"), name):
+                return getattr(module, name)
+    raise AttributeError(f"module 'proxyseg' has no attribute {name!r}")

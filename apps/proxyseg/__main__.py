@@ -1,0 +1,3 @@
+from proxyseg.lib.cli.main import main
+
+raise SystemExit(main())

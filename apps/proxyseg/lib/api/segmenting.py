@@ -1,0 +1,102 @@
+"""The verbs that make labels."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+from proxyseg.lib.api.files import Names, StrPath, read_scan
+from proxyseg.lib.api.models import Models
+from proxyseg.lib.api.scans import OpenScan, Points
+from proxyseg.lib.errors import InputError
+from proxyseg.lib.imaging.files.naming import Naming
+from proxyseg.lib.imaging.files.reader import read_labels
+from proxyseg.lib.imaging.files.writer import check_output, write_labels
+from proxyseg.lib.imaging.labels import Labels
+from proxyseg.lib.imaging.preview import draw_preview
+from proxyseg.lib.imaging.volume import Volume
+from proxyseg.lib.output import check_destination, replacing
+
+
+@lru_cache(maxsize=1)
+def _shipped_models() -> Models:
+    return Models()
+
+
+def open_scan(
+    image: StrPath | Volume,
+    *,
+    series: str | None = None,
+    modality: str | None = None,
+    models: StrPath | None = None,
+) -> OpenScan:
+    """Read a scan once, to segment it and click on it many times."""
+    chosen = Models(Path(models)) if models else _shipped_models()
+    return OpenScan(read_scan(image, series=series, modality=modality), chosen)
+
+
+def segment(
+    image: StrPath | Volume,
+    output: StrPath | None = None,
+    *,
+    format: str | None = None,
+    preview: StrPath | None = None,
+    series: str | None = None,
+    modality: str | None = None,
+    models: StrPath | None = None,
+) -> Labels:
+    """Every organ that the model knows, on the image's own grid."""
+    opened = open_scan(image, series=series, modality=modality, models=models)
+    return _deliver(opened.segment, opened.scan, output, format, preview)
+
+
+def click(
+    image: StrPath | Volume,
+    foreground: Points | None,
+    background: Points | None = None,
+    output: StrPath | None = None,
+    *,
+    organ: str | None = None,
+    mask: StrPath | Labels | None = None,
+    names: Names = None,
+    format: str | None = None,
+    preview: StrPath | None = None,
+    series: str | None = None,
+    modality: str | None = None,
+    models: StrPath | None = None,
+) -> Labels:
+    """The structure under the first (i, j, k) click, corrected by the others."""
+    opened = open_scan(image, series=series, modality=modality, models=models)
+    current = (
+        mask
+        if isinstance(mask, Labels | None)
+        else read_labels(Path(mask), opened.scan, Naming.parse(names))
+    )
+    inputs = current.files if current else ()
+    return _deliver(
+        lambda: opened.click(foreground, background, organ=organ, mask=current),
+        opened.scan, output, format, preview, inputs,
+    )  # fmt: skip
+
+
+def _deliver(
+    work: Callable[[], Labels],
+    scan: Volume,
+    output: StrPath | None,
+    format: str | None,
+    preview: StrPath | None,
+    inputs: Sequence[Path] = (),
+) -> Labels:
+    """Check the destinations, do the work, and write what was asked for."""
+    if output:
+        check_output(Path(output), format, scan, inputs)
+    if preview:
+        if Path(preview).suffix.lower() not in (".png", ".jpg", ".jpeg"):
+            raise InputError(f"A preview is a .png or .jpg file, not {Path(preview).name}.")
+        check_destination(Path(preview), (*inputs, *scan.files))
+    labels = work()
+    if output:
+        write_labels(labels, Path(output), scan, format)
+    if preview:
+        with replacing(Path(preview)) as draft:
+            draw_preview(scan, labels).save(draft)
+    return labels

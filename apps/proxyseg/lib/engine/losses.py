@@ -1,0 +1,45 @@
+"""Dice plus cross-entropy, with deep supervision."""
+
+import torch
+from torch import Tensor
+
+from proxyseg.lib.engine.unet import FOLD, UNet, apply_head, fold
+
+IGNORE = 255
+
+
+def dice_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """Loss of (classes, N) logits against N labels; Dice counts only the classes present."""
+    classes = len(logits)
+    known = (labels != IGNORE).float()
+    index = labels.long().clamp_max(classes - 1)
+    log_probabilities = logits.float().log_softmax(0)
+    log_right = log_probabilities.gather(0, index[None])[0]
+    cross_entropy = -(log_right * known).sum() / known.sum().clamp_min(1)
+
+    zeros = log_right.new_zeros(classes)
+    true = zeros.index_add(0, index, known)[1:]
+    overlap = zeros.index_add(0, index, log_right.exp() * known)[1:]
+    predicted = log_probabilities[1:].exp() @ known
+    # The smoothing keeps a sliver of an organ at a patch's edge from steering the step.
+    dice = (2 * overlap + 10) / (predicted + true + 10)
+    present = (true > 0).float()
+    return cross_entropy + ((1 - dice) * present).sum() / present.sum().clamp_min(1)
+
+
+def supervised_loss(network: UNet, levels: list[Tensor], labels: Tensor, every: int) -> Tensor:
+    """Loss against (B, Z, Y, X) labels at each level; the finest scores one voxel in `every`."""
+    chosen = slice(int(torch.randint(every, ())), None, every)
+    features = levels[0].flatten(0, 3)[chosen]
+    targets = fold(labels[:, None]).movedim(1, -1).flatten(0, 3)[chosen]
+    logits = apply_head(network.head, features).view(network.architecture.classes, -1)
+    loss = dice_cross_entropy(logits, targets.T.flatten())
+
+    steps = torch.tensor((1, FOLD, FOLD))
+    coarser = zip(network.deep_heads, levels[1:], network.architecture.strides, strict=False)
+    for depth, (head, level, stride) in enumerate(coarser, 1):
+        steps = steps * torch.tensor(stride)
+        targets = labels[(..., *(slice(step // 2, None, step) for step in steps.tolist()))]
+        logits = apply_head(head, level.flatten(0, 3))
+        loss = loss + dice_cross_entropy(logits, targets.flatten()) / 2**depth
+    return loss

@@ -1,0 +1,73 @@
+"""A trained model on disk: a folder with its weights, its plan and its card."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, Protocol, TypeVar
+
+import torch
+from pydantic import TypeAdapter, ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor, nn
+
+from proxyseg.lib.engine.device import best_device, has_bfloat16
+from proxyseg.lib.engine.unet import Architecture, UNet
+from proxyseg.lib.errors import InputError
+from proxyseg.lib.output import replacing
+
+WEIGHTS, PLAN, CARD = "weights.safetensors", "plan.json", "README.md"
+
+
+class Planned(Protocol):
+    @property
+    def architecture(self) -> Architecture: ...
+
+
+PlanT = TypeVar("PlanT", bound=Planned)
+
+
+@dataclass(frozen=True, eq=False)
+class Model(Generic[PlanT]):
+    """Ready for inference. `version` is the start of the weights' SHA-256."""
+
+    plan: PlanT
+    network: UNet
+    version: str
+
+    def features(self, folded: Tensor) -> Tensor:
+        """The finest decoder features, (Z, Y, X, C), of one (C, Z, Y, X) input."""
+        return self.network(folded[None].to(self.network.head.weight))[0][0]
+
+
+def load_model(folder: Path, kind: type[PlanT], dtype: torch.dtype | None = None) -> Model[PlanT]:
+    """On the best device and, unless told otherwise, in the fastest precision that it has."""
+    try:
+        plan = read_plan(folder, kind)
+        stored = (folder / WEIGHTS).read_bytes()
+        network = UNet(plan.architecture)
+        network.load_state_dict(load(stored))
+    except (OSError, ValidationError, SafetensorError, RuntimeError) as error:
+        raise InputError(f"{folder} holds no usable model: {error}") from error
+    device = best_device()
+    dtype = dtype or (torch.bfloat16 if has_bfloat16(device) else torch.float32)
+    return Model(plan, network.fused().to(device, dtype), hashlib.sha256(stored).hexdigest()[:12])
+
+
+def read_plan(folder: Path, kind: type[PlanT]) -> PlanT:
+    return TypeAdapter(kind).validate_json((folder / PLAN).read_bytes())
+
+
+def write_plan(folder: Path, plan: Planned) -> None:
+    with replacing(folder / PLAN) as draft:
+        draft.write_bytes(TypeAdapter(type(plan)).dump_json(plan, indent=2) + b"\n")
+
+
+def save_model(folder: Path, plan: Planned, network: nn.Module) -> None:
+    halves = {
+        name: (value.half() if value.is_floating_point() else value).contiguous()
+        for name, value in network.state_dict().items()
+    }
+    write_plan(folder, plan)
+    with replacing(folder / WEIGHTS) as draft:
+        draft.write_bytes(save(halves))

@@ -1,0 +1,145 @@
+"""Voxel grids in patient space.
+
+Arrays are indexed [k, j, i], as SimpleITK's are. Users and clients give voxels as (i, j, k).
+Patient space is DICOM's: millimetres towards left, posterior and superior (LPS).
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import permutations
+
+import numpy as np
+
+from proxyseg.lib.errors import InputError
+from proxyseg.lib.imaging.region import Index, Region
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """An array's shape, and the affine that takes (i, j, k, 1) to patient space.
+
+    Where slices are unevenly spaced, the affine holds the mean step and `slice_positions` gives
+    each slice's fractional k.
+    """
+
+    shape: tuple[int, ...]
+    affine: np.ndarray
+    slice_positions: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        if not np.isfinite(self.affine).all() or np.linalg.matrix_rank(self.affine[:3, :3]) < 3:
+            raise InputError("The header gives no usable voxel size or orientation.")
+
+    @classmethod
+    def from_axes(
+        cls,
+        shape: tuple[int, ...],
+        steps: np.ndarray,
+        origin: np.ndarray,
+        slice_positions: np.ndarray | None = None,
+    ) -> "Grid":
+        """The rows of `steps` are one voxel's move along i, j and k."""
+        affine = np.eye(4)
+        affine[:3] = np.vstack([steps, origin]).T
+        return cls(shape, affine, slice_positions)
+
+    @property
+    def steps(self) -> np.ndarray:
+        return self.affine[:3, :3].T
+
+    @cached_property
+    def spacing(self) -> np.ndarray:
+        """Millimetres along each array axis, rounded so that a header's float noise is moot."""
+        return np.linalg.norm(self.steps, axis=1)[::-1].round(4)
+
+    @property
+    def size_text(self) -> str:
+        return " x ".join(map(str, self.shape[::-1]))
+
+    @cached_property
+    def voxel_ml(self) -> np.ndarray:
+        """A voxel's volume in each slice."""
+        uneven = self.slice_positions
+        thickness = np.ones(self.shape[0]) if uneven is None else np.gradient(uneven)
+        return thickness * abs(np.linalg.det(self.steps)) / 1000
+
+    def volume_ml(self, region: Region) -> float:
+        counts = [np.count_nonzero(plane) for plane in region.mask]
+        return float(self.voxel_ml[region.box[0]] @ counts)
+
+    def to_world(self, indices: np.ndarray) -> np.ndarray:
+        """(..., 3) array indices, whole or not, to patient space."""
+        if self.slice_positions is not None:
+            indices = _remap_k(indices, np.arange(self.shape[0]), self.slice_positions)
+        return indices @ self.steps[::-1] + self.affine[:3, 3]
+
+    def to_indices(self, points: np.ndarray) -> np.ndarray:
+        indices = (points - self.affine[:3, 3]) @ np.linalg.inv(self.steps[::-1])
+        if self.slice_positions is not None:
+            indices = _remap_k(indices, self.slice_positions, np.arange(self.shape[0]))
+        return indices
+
+    def matches(self, other: "Grid") -> bool:
+        """Whether the two agree to a twentieth of a voxel throughout.
+
+        Files other than DICOM cannot state uneven slices, so the mean step is what is compared.
+        """
+        drift = np.linalg.solve(self.affine, other.affine) - np.eye(4)
+        return self.shape == other.shape and (np.abs(drift) @ (*self.shape[::-1], 1)).max() < 0.05
+
+    @cached_property
+    def canonical(self) -> "Canonical":
+        return Canonical(self)
+
+
+def _remap_k(indices: np.ndarray, known: np.ndarray, mapped: np.ndarray) -> np.ndarray:
+    """Piecewise linear, carrying the outermost steps on beyond the ends."""
+    k = indices[..., 0]
+    piece = np.clip(np.searchsorted(known, k) - 1, 0, len(known) - 2)
+    k = mapped[piece] + (k - known[piece]) * (np.diff(mapped) / np.diff(known))[piece]
+    return np.concatenate([k[..., None], indices[..., 1:]], -1)
+
+
+class Canonical:
+    """How methods see a grid: even slices, and (z, y, x) axes nearest to superior, posterior, left.
+
+    Axes are only reordered and reversed, so every way of storing a scan gives the same array.
+    """
+
+    def __init__(self, grid: Grid) -> None:
+        directions = grid.steps[::-1, ::-1].T / grid.spacing
+        self.axes = max(permutations(range(3)), key=lambda axes: abs(directions[:, axes]).trace())
+        self.flips = [world for world, axis in enumerate(self.axes) if directions[world, axis] < 0]
+
+        slices = np.arange(grid.shape[0])
+        positions = slices if grid.slice_positions is None else grid.slice_positions
+        step = np.diff(positions).min(initial=1)
+        # At the finest step, every source slice gets an even slice to itself.
+        self._even_of_source = np.floor(positions / step + 0.5 + 1e-9).astype(int)
+        even = np.arange(self._even_of_source[-1] + 1)
+        self._source_of_even = np.interp(even, self._even_of_source, slices)
+        self._uneven = len(even) != len(slices)
+        self.shape = tuple((len(even), *grid.shape[1:])[axis] for axis in self.axes)
+        self.spacing = (grid.spacing * (step, 1, 1))[list(self.axes)]
+
+    def voxels(self, source: np.ndarray) -> np.ndarray:
+        if self._uneven:
+            even = np.empty((len(self._source_of_even), *source.shape[1:]), source.dtype)
+            for plane, k in zip(even, self._source_of_even, strict=True):
+                plane[:] = source[int(k)] * (1 - k % 1) + source[int(np.ceil(k))] * (k % 1)
+            source = even
+        return np.flip(source.transpose(self.axes), self.flips)
+
+    def index(self, ijk: Index) -> Index:
+        i, j, k = ijk
+        voxel = Region((int(self._even_of_source[k]), j, i), np.ones((1, 1, 1), bool))
+        return voxel.transposed(self.axes).flipped(self.flips, self.shape).start
+
+    def from_source(self, region: Region) -> Region:
+        if self._uneven:
+            region = region.picking(np.rint(self._source_of_even).astype(int))
+        return region.transposed(self.axes).flipped(self.flips, self.shape)
+
+    def to_source(self, region: Region) -> Region:
+        region = region.flipped(self.flips, self.shape).transposed(np.argsort(self.axes).tolist())
+        return region.picking(self._even_of_source) if self._uneven else region

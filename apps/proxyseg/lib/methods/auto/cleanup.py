@@ -1,0 +1,55 @@
+"""Removing stray components, and organs that are not really there."""
+
+import numpy as np
+from scipy import ndimage
+from torch import Tensor
+
+from proxyseg.lib.imaging.labels import split_labelmap
+from proxyseg.lib.imaging.region import EMPTY, Region, starts, widened
+
+# An organ needs this much on which the network is sure.
+SURE = 0.9
+LEAST_SURE_ML = 0.5
+# A further piece stays if it is this large against the main one; less where the scan cuts both off.
+SECOND_PIECE_SHARE = 0.3
+CUT_PIECE_SHARE = 0.02
+
+
+def keep_plausible(logits: Tensor, spacing: np.ndarray, slices: slice) -> dict[int, Region]:
+    """Where each organ may lie, given (Z, Y, X, classes) logits of which `slices` are in the scan."""
+    classes = logits.shape[-1]
+    sureness = logits.softmax(-1).amax(-1).numpy()
+    scores = logits.numpy().copy()
+    winners = scores.argmax(-1).astype(np.uint8)
+    # Strays go to their runner-up, so that one inside another organ leaves no hole in it.
+    for _ in range(2):
+        kept = dict.fromkeys(range(1, classes), EMPTY)
+        for value, region in split_labelmap(winners).items():
+            kept[value] = _main_pieces(region, sureness, spacing.prod() / 1000, slices)
+            strays = region.mask & ~kept[value].within(region.box)
+            scores[region.box][strays, value] = -np.inf
+            winners[region.box][strays] = scores[region.box][strays].argmax(-1)
+            sureness[region.box][strays] = 0
+    return {value: _grown(region, winners.shape) for value, region in kept.items()}
+
+
+def _main_pieces(region: Region, sureness: np.ndarray, voxel_ml: float, slices: slice) -> Region:
+    pieces, count = ndimage.label(region.mask)
+    sure = np.bincount(pieces[sureness[region.box] > SURE], minlength=count + 1) * voxel_ml
+    sure[0] = 0
+    main = sure.argmax()
+    share = np.full(count + 1, SECOND_PIECE_SHARE)
+    z = np.arange(region.box[0].start, region.box[0].stop)
+    for end in (pieces[z <= slices.start + 1], pieces[z >= slices.stop - 2]):
+        if main in end:
+            share[np.unique(end)] = CUT_PIECE_SHARE
+    keep = (sure >= share * sure[main]) & (sure >= LEAST_SURE_ML)
+    return Region.of(keep[pieces], region.start)
+
+
+def _grown(region: Region, shape: tuple[int, ...]) -> Region:
+    """With a margin, in which single pixels may still belong to the organ."""
+    if not region:
+        return region
+    box = widened(region.box, 1, shape)
+    return Region(starts(box), ndimage.maximum_filter(region.within(box), 3))

@@ -1,0 +1,105 @@
+"""Every known organ in one pass over the body."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from proxyseg.lib.engine.models import Model
+from proxyseg.lib.engine.unet import FOLD, SUBPIXELS
+from proxyseg.lib.errors import InputError
+from proxyseg.lib.imaging.body import find_body
+from proxyseg.lib.imaging.lattice import Lattice
+from proxyseg.lib.imaging.region import EMPTY, Box, Region, bounding_box, widened
+from proxyseg.lib.imaging.resample import positive_region, resample
+from proxyseg.lib.imaging.volume import Volume
+from proxyseg.lib.methods.auto.cleanup import keep_plausible
+from proxyseg.lib.methods.auto.network import network_input
+from proxyseg.lib.methods.auto.plan import Plan
+
+# Longer scans run in overlapping slabs, to bound memory.
+SLAB_VOXELS = 2_400_000
+SLAB_OVERLAP = 24
+# Clipping the lead over the runner-up makes it interpolate as a probability does.
+SURE_MARGIN = 4.0
+
+
+@torch.inference_mode()
+def segment_organs(scan: Volume, model: Model[Plan]) -> dict[str, Region]:
+    """Canonical regions, in the plan's order; an organ that is not in the scan is empty."""
+    plan = model.plan
+    if scan.modality != plan.modality:
+        basis = "is" if scan.stated_modality else "looks, from its intensities, like"
+        raise InputError(
+            f"This scan {basis} {scan.modality}, and the automatic model knows only "
+            f"{plan.modality}. Use clicks instead or, if it is {plan.modality}, set the modality."
+        )
+    window = scan.window(plan.window)
+    body = find_body(scan, window)
+    lattice = body.lattice.respaced(np.array(plan.spacing), plan.architecture.multiple)
+    image = resample(scan.canonical, scan.lattice, lattice, window)
+    features = _features(model, network_input(image, lattice.origin - body.centre, lattice.spacing))
+
+    regions = dict.fromkeys(plan.organs, EMPTY)
+    found = bounding_box(_block_logits(model, features).argmax(-1).byte().numpy())
+    if found is None:
+        return regions
+    box = widened(found, 3, features.shape[:3])
+    features, lattice = features[box], lattice[_unfolded(box)]
+    block_mm = lattice.spacing * (1, FOLD, FOLD)
+    inside_scan = lattice.box_of(scan.lattice)[0]
+    allowed = keep_plausible(_block_logits(model, features), block_mm, inside_scan)
+    for value, name in enumerate(plan.organs, 1):
+        if allowed[value]:
+            regions[name] = _outline(model, features, allowed, value, lattice, scan.lattice)
+    return regions
+
+
+def _features(model: Model[Plan], inputs: Tensor) -> Tensor:
+    depth, multiple = inputs.shape[1], int(model.plan.architecture.multiple[0])
+    slabs = -(-inputs[0].numel() // SLAB_VOXELS)
+    if slabs == 1:
+        return model.features(inputs)
+    step, overlap = (-(-size // multiple) * multiple for size in (-(-depth // slabs), SLAB_OVERLAP))
+    features = model.network.head.weight.new_empty(
+        *inputs.shape[1:], model.network.head.in_features
+    )
+    for first in range(0, depth, step):
+        start = max(0, first - overlap)
+        slab = model.features(inputs[:, start : first + step + overlap])
+        features[first : first + step] = slab[first - start :][:step]
+    return features
+
+
+def _block_logits(model: Model[Plan], features: Tensor) -> Tensor:
+    """(Z, Y, X, classes) on the trunk grid: the mean over each block's pixels."""
+    head = model.network.head
+    weight, bias = (part.unflatten(0, (-1, SUBPIXELS)).mean(1) for part in (head.weight, head.bias))
+    return functional.linear(features, weight, bias).float().cpu()
+
+
+def _outline(
+    model: Model[Plan],
+    features: Tensor,
+    allowed: dict[int, Region],
+    value: int,
+    lattice: Lattice,
+    scan: Lattice,
+) -> Region:
+    """Enlarge one organ's lead over every rival, inside its own box."""
+    box = widened(allowed[value].box, 1, features.shape[:3])
+    logits = model.network.logits(features[box]).cpu()
+    rival = logits[0]
+    for other, region in allowed.items():
+        if region and other != value:
+            rival = torch.where(_pixels(region, box), torch.maximum(rival, logits[other]), rival)
+    margin = torch.where(_pixels(allowed[value], box), logits[value] - rival, -SURE_MARGIN)
+    return positive_region(margin.clamp_(-SURE_MARGIN, SURE_MARGIN), lattice[_unfolded(box)], scan)
+
+
+def _pixels(blocks: Region, box: Box) -> Tensor:
+    return torch.from_numpy(blocks.within(box).repeat(FOLD, 1).repeat(FOLD, 2))
+
+
+def _unfolded(box: Box) -> Box:
+    return (box[0], *(slice(side.start * FOLD, side.stop * FOLD) for side in box[1:]))

@@ -1,0 +1,57 @@
+"""Clicks, checked against the scan."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from proxyseg.lib.errors import InputError
+from proxyseg.lib.imaging.geometry import Grid
+from proxyseg.lib.imaging.region import Index
+
+MOST_CLICKS = 200
+
+
+@dataclass(frozen=True)
+class Clicks:
+    """Canonical (z, y, x) voxels, each in the order given."""
+
+    inside: tuple[Index, ...]
+    outside: tuple[Index, ...]
+
+    @classmethod
+    def parse(cls, foreground: Any, background: Any, grid: Grid) -> "Clicks":
+        """From lists of (i, j, k). OHIF's stock panel repeats negative clicks as positive ones."""
+        inside, outside = (
+            dict.fromkeys(grid.canonical.index(point) for point in _points(side, given, grid))
+            for side, given in (("foreground", foreground), ("background", background))
+        )
+        if not (inside or outside):
+            raise InputError("There is no click. Give at least one foreground voxel as [i, j, k].")
+        return cls(tuple(voxel for voxel in inside if voxel not in outside), tuple(outside))
+
+    def side(self, inside: bool) -> tuple[Index, ...]:
+        return self.inside if inside else self.outside
+
+
+def _points(side: str, given: Any, grid: Grid) -> list[Index]:
+    points = [] if given is None else given.tolist() if isinstance(given, np.ndarray) else given
+    if not isinstance(points, list | tuple):
+        raise InputError(f"{side} must be a list of [i, j, k] clicks, not {given!r:.80}.")
+    if len(points) > MOST_CLICKS:
+        raise InputError(f"There are {len(points)} {side} clicks, past the limit of {MOST_CLICKS}.")
+    return [_voxel(side, point, grid) for point in points]
+
+
+def _voxel(side: str, point: Any, grid: Grid) -> Index:
+    is_triple = isinstance(point, Sequence | np.ndarray) and len(point) == 3
+    if not is_triple or not all(isinstance(at, Real) and not isinstance(at, bool) for at in point):
+        raise InputError(f"Each {side} click must be three numbers, [i, j, k], not {point!r:.80}.")
+    if not all(-0.5 <= at < count - 0.5 for at, count in zip(point, grid.shape[::-1], strict=True)):
+        raise InputError(
+            f"The {side} click [{', '.join(map(str, point)):.80}] is outside the volume, which has "
+            f"{grid.size_text} voxels counted from 0."
+        )
+    return tuple(round(float(at)) for at in point)

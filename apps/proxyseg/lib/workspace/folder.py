@@ -1,0 +1,249 @@
+"""A folder of studies, which is only ever read."""
+
+import hashlib
+import json
+import os
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from sqlite3 import Row
+
+from proxyseg.lib.errors import InputError
+from proxyseg.lib.imaging.files import dicom_series
+from proxyseg.lib.imaging.files.naming import case_name, read_json
+from proxyseg.lib.imaging.files.reader import DETACHED_EXTENSIONS, RASTER_EXTENSIONS
+from proxyseg.lib.workspace.catalogue import Catalogue, Found, Source
+from proxyseg.lib.workspace.database import Workspace
+from proxyseg.lib.workspace.history import History
+
+LABEL_FOLDERS = ("labels", "labelsTr", "labelsTs")
+# A folder's time has coarse steps, so one that changed this recently may change again unseen.
+SETTLED_NS = 3 * 10**9
+
+
+def stamp_of(files: list[Path] | list[os.DirEntry]) -> str:
+    facts = sorted(
+        (file.name, (s := file.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for file in files
+    )
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:20]
+
+
+def _entries(folder: Path) -> list[os.DirEntry]:
+    with os.scandir(folder) as entries:
+        return sorted(
+            (entry for entry in entries if entry.name[0] != "."), key=lambda entry: entry.name
+        )
+
+
+def _is_raster(name: str) -> bool:
+    return name.lower().endswith(RASTER_EXTENSIONS)
+
+
+def _possible_dicom(entries: list[os.DirEntry]) -> list[os.DirEntry]:
+    return [
+        e
+        for e in entries
+        if e.is_file() and not _is_raster(e.name) and e.name.upper() != "DICOMDIR"
+    ]
+
+
+class Folder:
+    def __init__(self, root: Path, workspace: Workspace) -> None:
+        self.root, self.db = root.absolute(), workspace
+        self.catalogue, self.history = Catalogue(workspace), History(workspace)
+        self._listing = threading.Lock()
+
+    def refresh(self) -> None:
+        """List again the folders that have changed."""
+        with self._listing:
+            known = {row["path"]: row for row in self.db.all("SELECT * FROM folders")}
+            workspace = self.db.folder.stat()
+            # A file mended in place leaves its folder's time as it was.
+            for scan in self.db.all(
+                "SELECT * FROM scans WHERE state = 'broken' AND series_uid IS NULL"
+            ):
+                with suppress(InputError):
+                    if _is_raster(scan["path"]) and self.source(scan).stamp != scan["stamp"]:
+                        self.catalogue.set_problem(scan["id"], None)
+            waiting, visited, changed = ["."], {(workspace.st_dev, workspace.st_ino)}, False
+            for folder in waiting:
+                # A folder that cannot be read counts as gone, and is tried again next time.
+                with suppress(OSError):
+                    status = (self.root / folder).stat()
+                    if (place := (status.st_dev, status.st_ino)) in visited and folder != ".":
+                        continue
+                    visited.add(place)
+                    row = known.get(folder)
+                    if row and row["changed_ns"] == status.st_mtime_ns:
+                        waiting += json.loads(row["subfolders"])
+                    else:
+                        waiting += self._list(folder, status.st_mtime_ns)
+                        changed = True
+                    known.pop(folder, None)
+            for folder in known:
+                with self.db.transaction():
+                    self.catalogue.reconcile(folder, [])
+                    self.db.run("DELETE FROM folders WHERE path = ?", folder)
+            if changed:
+                self._find_monai_labels()
+
+    def source(self, scan: Row) -> Source:
+        path = self.root / scan["path"]
+        try:
+            if scan["series_uid"] is None:
+                detached = path.suffix.lower() in DETACHED_EXTENSIONS
+                beside = (
+                    [p for p in path.parent.iterdir() if p.name.startswith(path.stem)]
+                    if detached
+                    else []
+                )
+                return Source(path, None, stamp_of(beside or [path]))
+            parts = self.db.column(
+                "SELECT folder FROM scans WHERE series_uid = ? AND state = 'part'",
+                scan["series_uid"],
+            )
+            folders = [self.root / folder for folder in (scan["folder"], *parts)]
+            stamp = stamp_of(
+                [file for folder in folders for file in _possible_dicom(_entries(folder))]
+            )
+        except OSError as error:
+            raise InputError(f"{path.name}: {error.strerror}.") from error
+        if parts:
+            return Source(Path(os.path.commonpath(folders)), scan["series_uid"], stamp)
+        return Source(path, scan["series"], stamp)
+
+    def label_file(self, origin: str) -> Path:
+        return self.root / origin
+
+    def _list(self, folder: str, changed_ns: int) -> list[str]:
+        entries, base = _entries(self.root / folder), PurePosixPath(folder)
+        subfolders = [
+            str(base / e.name) for e in entries if e.is_dir() and e.name not in LABEL_FOLDERS[1:]
+        ]
+        found = []
+        if base.parts[:1] != ("labels",):
+            found = [*self._rasters(base, entries), *self._series(base, _possible_dicom(entries))]
+        # Files that are still being copied change without their folder's time doing so.
+        recent = max([changed_ns, *(e.stat().st_ctime_ns for e in entries if e.is_file())])
+        settled = not 0 <= time.time_ns() - recent < SETTLED_NS
+        with self.db.transaction():
+            self.catalogue.reconcile(folder, found)
+            self.db.run(
+                "REPLACE INTO folders VALUES (?, ?, ?)",
+                folder,
+                changed_ns if settled else 0,
+                json.dumps(subfolders),
+            )
+        return subfolders
+
+    def _rasters(self, base: PurePosixPath, entries: list[os.DirEntry]) -> Iterator[Found]:
+        prefix = f"{base}/" if base.parts else ""
+        # MONAI Label gives a shared name to the first of these, and its labels belong to that one.
+        rank = lambda entry: [entry.name.endswith(each) for each in (".nrrd", ".nii", ".nii.gz")][
+            ::-1
+        ]
+        earlier = {} if base.parts else self._monai_objects()
+        for entry in sorted(entries, key=rank, reverse=True):
+            if (
+                _is_raster(entry.name)
+                and entry.is_file()
+                and not entry.name.lower().endswith(".seg.nrrd")
+            ):
+                path, name = prefix + entry.name, prefix + case_name(entry.name)
+                image = earlier.get(name, {}).get("image", {})
+                ours = entry.name == name + image.get("ext", "")
+                names = (
+                    (path,)
+                    if image and not ours and (self.root / (name + image.get("ext", ""))).exists()
+                    else (name, path)
+                )
+                yield Found(
+                    path, names, path, stamp_of([entry]), info=image.get("info", {}) if ours else {}
+                )
+
+    def _series(self, base: PurePosixPath, files: list[os.DirEntry]) -> Iterator[Found]:
+        if not files:
+            return
+        stamp, by_series = stamp_of(files), defaultdict(list)
+        for file in files:
+            try:
+                if (header := dicom_series.read_header(Path(file))) is not None:
+                    by_series[str(header.get("SeriesInstanceUID", ""))].append(header)
+            except (InputError, OSError, ValueError) as error:
+                path = str(base / file.name)
+                yield Found(path, (path,), path, stamp, problem=str(error))
+        stacks = []
+        for series_uid, headers in by_series.items():
+            first = str(base / Path(headers[0].filename).name)
+            try:
+                found = dicom_series.find_stacks(headers)
+            except (InputError, ValueError, TypeError, AttributeError) as error:
+                # The same key as the scan would have, so that it keeps its id when it is mended.
+                stacks.append((series_uid, 1, None, first, headers[0], None, str(error)))
+                continue
+            for place, stack in enumerate(found, 1):
+                header = stack[0].header
+                instance = min(str(frame.header.get("SOPInstanceUID", "")) for frame in stack)
+                several = len(found) > 1
+                path = str(base / Path(header.filename).name)
+                stacks.append(
+                    (
+                        series_uid,
+                        place,
+                        f"#{place}" if several else None,
+                        path,
+                        header,
+                        None if several else instance,
+                        None,
+                    )
+                )
+        for series_uid, place, series, path, header, instance, problem in stacks:
+            numbered = str(base / f"series {header.get('SeriesNumber') or place}")
+            names = (str(base), numbered) if len(stacks) == 1 and base.parts else (numbered,)
+            info = {"SeriesInstanceUID": series_uid, "Modality": str(header.get("Modality", ""))}
+            yield Found(
+                f"{base}|{series_uid}|{place}",
+                names,
+                path,
+                stamp,
+                series,
+                series_uid,
+                instance,
+                problem,
+                info,
+            )
+
+    def _monai_objects(self) -> dict:
+        """MONAI Label's index, which a crash can leave empty; its labels are still good then."""
+        with suppress(OSError, InputError):
+            return read_json(self.root / "datastore_v2.json").get("objects", {})
+        return {}
+
+    def _find_monai_labels(self) -> None:
+        """Note `labels/TAG/ID.*` files as versions. They are checked and copied on first use."""
+        known = set(self.db.column("SELECT origin FROM versions WHERE origin IS NOT NULL"))
+        files = [
+            p
+            for p in self.root.glob("labels/[!.]*/[!.]*")
+            if p.relative_to(self.root).as_posix() not in known
+        ]
+        earlier = self._monai_objects() if files else {}
+        with self.db.transaction():
+            for file in files:
+                scan_id, tag = case_name(file.name), file.parent.name
+                origin = file.relative_to(self.root).as_posix()
+                if (
+                    scan_id != file.name
+                    and self.catalogue.find(scan_id)
+                    and not self.history.knows(origin)
+                ):
+                    info = earlier.get(scan_id, {}).get("labels", {}).get(tag, {}).get("info", {})
+                    author = str(info.get("client_id") or "MONAI Label")
+                    with suppress(InputError, OSError):
+                        when = min(file.stat().st_mtime, time.time())
+                        self.history.add(
+                            scan_id, tag, "unchecked", author, info, origin=origin, saved_at=when
+                        )

@@ -1,0 +1,71 @@
+"""Deciding whether an uploaded label is sound, and belongs to its scan."""
+
+from collections.abc import Mapping
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from proxyseg.lib.errors import InputError
+from proxyseg.lib.imaging.files.naming import Naming
+from proxyseg.lib.imaging.files.reader import is_raster, read_labels
+from proxyseg.lib.imaging.geometry import Grid
+from proxyseg.lib.imaging.labels import Labels
+from proxyseg.lib.imaging.volume import Volume
+
+
+def client_naming(params: Mapping, numbering: Mapping[str, int]) -> Naming:
+    """The client's own names for its values, or else the app's numbering."""
+    if params.get("label_info"):
+        return Naming.from_document({"label_info": params["label_info"]})
+    return Naming(defaults=numbering)
+
+
+def read_submission(file: Path, scan: Volume, naming: Naming, strict: bool = True) -> Labels:
+    """The label on the scan's grid. Unless `strict` is off, every value must have a name."""
+    labels = read_labels(file, None if is_raster(file) else scan, naming)
+    if strict:
+        require_names(labels)
+    # Slicer crops a .seg.nrrd to its segments.
+    if not _belongs(labels.grid, scan.grid, may_be_cropped=file.name.lower().endswith(".seg.nrrd")):
+        raise InputError(
+            f"The label belongs to another scan: it covers {_describe(labels.grid)}, and the scan "
+            f"covers {_describe(scan.grid)}."
+        )
+    return labels.onto(scan.grid)
+
+
+def require_names(labels: Labels) -> None:
+    if labels.unnamed:
+        raise InputError(
+            f"The label holds values that have no name: {', '.join(map(str, labels.unnamed))}. "
+            "List every segment in label_info, in the order of their values."
+        )
+
+
+def _belongs(label: Grid, scan: Grid, may_be_cropped: bool) -> bool:
+    """Scans of different patients overlap in space, so overlap alone proves nothing."""
+    to_scan = np.linalg.solve(scan.affine, label.affine)
+    edges = np.array(
+        [(*corner, 1) for corner in product(*((-0.5, n - 0.5) for n in label.shape[::-1]))]
+    )
+    corners, size = (edges @ to_scan.T)[:, :3] + 0.5, np.array(scan.shape[::-1])
+    # Another resolution rounds the field of view by up to a voxel of its own.
+    steps = np.abs(to_scan[:3, :3]).max(1)
+    slack = np.where(np.abs(steps - 1) < 0.01, 0.1, np.maximum(steps, 1))
+    if (np.abs(corners.min(0)) <= slack).all() and (np.abs(corners.max(0) - size) <= slack).all():
+        return True
+    on_voxel_edges = (
+        np.abs(corners - np.rint(corners)).max() < 0.1 and np.abs(steps - 1).max() < 1e-3
+    )
+    return (
+        may_be_cropped
+        and on_voxel_edges
+        and corners.min() > -1.5
+        and (corners.max(0) < size + 1.5).all()
+    )
+
+
+def _describe(grid: Grid) -> str:
+    spacing = " x ".join(f"{step:.3g}" for step in grid.spacing[::-1])
+    return f"{grid.size_text} voxels of {spacing} mm from {grid.affine[:3, 3].round(1).tolist()}"
