@@ -82,7 +82,10 @@ def draw_trunk(c: Canvas) -> np.ndarray:
     c.paint(inside, FAT)
 
     ribs = (c.z - 0.45 * c.y) % 30 - 15
-    c.paint(both(4.5 - np.abs(wall - 8), 8.5 - np.abs(ribs), c.z + 20 + 0.5 * c.y, c.y + 80, np.abs(c.x) - 45), 450)
+    c.paint(
+        both(4.5 - np.abs(wall - 8), 8.5 - np.abs(ribs), c.z + 20 + 0.5 * c.y, c.y + 80, np.abs(c.x) - 45),
+        450,
+    )
     vertebra = c.column(0, 40, 21, 17)
     c.paint(vertebra, 85)
     level = 14 - np.abs(c.z % 33 - 16.5)
@@ -102,8 +105,17 @@ def draw_trunk(c: Canvas) -> np.ndarray:
 
 
 def draw_bowel(c: Canvas, cavity: np.ndarray) -> None:
-    colon = c.tube((-98, 5, -150, 20), (-88, -35, -62, 18), (0, -72, -85, 16), (95, -45, -25, 17), (112, 18, -50, 13), (108, 22, -150, 12))
-    loops = both(7.5 - 22 * np.hypot(c.noise(30), c.noise(30)) / 2.2, -62 - c.z, -12 - c.y, 85 - np.abs(c.x - 10))
+    colon = c.tube(
+        (-98, 5, -150, 20),
+        (-88, -35, -62, 18),
+        (0, -72, -85, 16),
+        (95, -45, -25, 17),
+        (112, 18, -50, 13),
+        (108, 22, -150, 12),
+    )
+    loops = both(
+        7.5 - 22 * np.hypot(c.noise(30), c.noise(30)) / 2.2, -62 - c.z, -12 - c.y, 85 - np.abs(c.x - 10)
+    )
     duodenum = c.tube((-30, -42, -8, 10), (-48, -14, -22, 10), (-42, -10, -68, 9), (22, -12, -66, 8))
     c.paint(np.minimum(np.maximum(loops + 3, duodenum), cavity), 85 + 15 * c.noise(10))
     c.paint(np.minimum(colon, cavity), 50)
@@ -112,7 +124,9 @@ def draw_bowel(c: Canvas, cavity: np.ndarray) -> None:
 
 def draw_organs(c: Canvas, cavity: np.ndarray) -> None:
     liver_hu = c.rng.uniform(100, 125)
-    stomach = c.tube((58, 14, 66, 31), (68, -22, 38, 33), (48, -54, 2, 25), (6, -62, -14, 17), (-22, -48, -8, 11))
+    stomach = c.tube(
+        (58, 14, 66, 31), (68, -22, 38, 33), (48, -54, 2, 25), (6, -62, -14, 17), (-22, -48, -8, 11)
+    )
     kidneys = {
         "kidney_right": (-1, c.tube((-55, 50, -18, 21), (-68, 40, -48, 28), (-76, 28, -82, 21)), -50),
         "kidney_left": (1, c.tube((55, 51, -6, 21), (68, 42, -36, 28), (76, 30, -70, 21)), -38),
@@ -123,9 +137,18 @@ def draw_organs(c: Canvas, cavity: np.ndarray) -> None:
 
     above_underside = 0.6 * (c.z - 22 - 0.62 * c.x - 0.12 * c.y)
     before_the_back = np.maximum(-28 - c.x + 0.15 * c.y, -8 - c.y - 0.55 * np.maximum(c.x, 0))
-    liver = both(cavity, above_underside + 8, before_the_back + 4, 72 - c.x, -stomach - 2, -kidneys["kidney_right"][1] - 3)
+    liver = both(
+        cavity,
+        above_underside + 8,
+        before_the_back + 4,
+        72 - c.x,
+        -stomach - 2,
+        -kidneys["kidney_right"][1] - 3,
+    )
     c.paint(liver, liver_hu + 3 * c.noise(25), "liver")
-    portal_vein = c.tube((4, -22, -60, 5), (-6, -18, -18, 6.5), (-42, -12, 28, 6), (-85, 8, 42, 3.5), (-108, 22, 50, 1.5))
+    portal_vein = c.tube(
+        (4, -22, -60, 5), (-6, -18, -18, 6.5), (-42, -12, 28, 6), (-85, 8, 42, 3.5), (-108, 22, 50, 1.5)
+    )
     branches = c.tube((-90, -40, 70, 1.5), (-42, -12, 28, 5), (-18, -48, 48, 3.5), (20, -60, 62, 1.5))
     veins = c.tube((-105, 15, 62, 1.5), (-28, 0, 98, 5), (-62, -50, 58, 1.5))
     c.paint(np.maximum.reduce([portal_vein, branches, veins]), 175)
@@ -133,7 +156,12 @@ def draw_organs(c: Canvas, cavity: np.ndarray) -> None:
     c.paint(gallbladder, 55, "gallbladder")
     c.paint(gallbladder - 1.5, FLUID + 6)
 
-    spleen = both(cavity, c.ellipsoid((106, 50, 36), (52, 56, 56)), -c.ellipsoid((52, 8, 26), (52, 50, 80)), -kidneys["kidney_left"][1] - 3)
+    spleen = both(
+        cavity,
+        c.ellipsoid((106, 50, 36), (52, 56, 56)),
+        -c.ellipsoid((52, 8, 26), (52, 50, 80)),
+        -kidneys["kidney_left"][1] - 3,
+    )
     c.paint(spleen, liver_hu + 12, "spleen")
 
     for name, (side, outline, z) in kidneys.items():
@@ -144,7 +172,14 @@ def draw_organs(c: Canvas, cavity: np.ndarray) -> None:
         c.paint(np.minimum(outline - 7, kidney) + 2.5 * c.noise(12) - 1, 125)
         c.paint(c.tube((side * 62, 36, z, 3), (side * 35, 10, z + 4, 4), (-12, -4, z + 8, 4)), 170)
 
-    pancreas = c.tube((-24, -16, -48, 12), (-22, -24, -26, 14), (4, -33, -10, 9), (38, -18, -2, 11), (66, 8, 8, 11), (82, 24, 14, 7))
+    pancreas = c.tube(
+        (-24, -16, -48, 12),
+        (-22, -24, -26, 14),
+        (4, -33, -10, 9),
+        (38, -18, -2, 11),
+        (66, 8, 8, 11),
+        (82, 24, 14, 7),
+    )
     c.paint(both(pancreas + 1.2 * c.noise(9), -stomach - 2, -portal_vein), 98 + 9 * c.noise(6), "pancreas")
     c.paint(c.tube((-4, -19, -16, 4), (32, -5, -2, 3.5), (62, 22, 14, 3.5), (92, 36, 30, 3)), 170, "")
 
@@ -155,7 +190,9 @@ def draw_organs(c: Canvas, cavity: np.ndarray) -> None:
     c.paint(aorta, c.rng.uniform(170, 220), "aorta")
 
 
-def make_phantom(seed: int, shape: tuple[int, int, int] = (224, 224, 76)) -> tuple[nibabel.Nifti1Image, nibabel.Nifti1Image]:
+def make_phantom(
+    seed: int, shape: tuple[int, int, int] = (224, 224, 76)
+) -> tuple[nibabel.Nifti1Image, nibabel.Nifti1Image]:
     """A portal-phase CT and its labelmap, which numbers ORGANS from 1."""
     canvas = Canvas(shape, np.random.default_rng(seed))
     cavity = draw_trunk(canvas)
@@ -192,6 +229,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--count", type=int, default=3)
-    parser.add_argument("--seed", type=int, default=1, help="the first phantom's; the others count on from it")
+    parser.add_argument(
+        "--seed", type=int, default=1, help="the first phantom's; the others count on from it"
+    )
     options = parser.parse_args()
     write_dataset(options.folder, range(options.seed, options.seed + options.count))

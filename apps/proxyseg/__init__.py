@@ -9,7 +9,10 @@ __all__ = [
     "Labels",
     "OpenScan",
     "click",
+    "cohort",
+    "compare",
     "convert",
+    "measure",
     "open_scan",
     "read_labels",
     "read_scan",
@@ -19,7 +22,9 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from proxyseg.lib.api.cohort import cohort
     from proxyseg.lib.api.files import convert, read_labels, read_scan, write_labels
+    from proxyseg.lib.api.measuring import compare, measure
     from proxyseg.lib.api.scans import OpenScan
     from proxyseg.lib.api.segmenting import click, open_scan, segment
     from proxyseg.lib.api.training import train
@@ -27,12 +32,19 @@ if TYPE_CHECKING:
     from proxyseg.lib.imaging.labels import Labels
 
 # Loading on first use keeps torch out of programs, and of `--help`, that do not need it.
-_HOMES = ("errors", "api.files", "api.segmenting", "api.training")
+_HOMES = {
+    "errors": ("InputError",),
+    "api.files": ("Labels", "convert", "read_labels", "read_scan", "write_labels"),
+    "api.segmenting": ("click", "open_scan", "segment"),
+    "api.scans": ("OpenScan",),
+    "api.measuring": ("compare", "measure"),
+    "api.cohort": ("cohort",),
+    "api.training": ("train",),
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:
-        for home in _HOMES:
-            if hasattr(module := import_module(f"proxyseg.lib.{home}"), name):
-                return getattr(module, name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"proxyseg.lib.{home}"), name)
     raise AttributeError(f"module 'proxyseg' has no attribute {name!r}")

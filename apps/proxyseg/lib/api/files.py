@@ -13,9 +13,7 @@ StrPath = str | PathLike[str]
 Names = Mapping | str | Path | None
 
 
-def read_scan(
-    image: StrPath | Volume, *, series: str | None = None, modality: str | None = None
-) -> Volume:
+def read_scan(image: StrPath | Volume, *, series: str | None = None, modality: str | None = None) -> Volume:
     """A NIfTI, NRRD or MetaImage file, or a DICOM folder, of which `series` picks one scan."""
     scan = image if isinstance(image, Volume) else reader.read_scan(Path(image), series)
     return scan.as_modality(modality)

@@ -1,6 +1,6 @@
 """The models that serve requests."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import proxyseg
@@ -19,12 +19,8 @@ class Models:
     def __init__(self, folder: Path | None = None) -> None:
         own = [kind for kind in KINDS if folder and (folder / kind / PLAN).is_file()]
         if folder and not own:
-            raise InputError(
-                f"{folder} holds no model. Give the folder that `proxyseg train -o` wrote."
-            )
-        self.folders = {
-            kind: (folder if folder and kind in own else SHIPPED) / kind for kind in KINDS
-        }
+            raise InputError(f"{folder} holds no model. Give the folder that `proxyseg train -o` wrote.")
+        self.folders = {kind: (folder if folder and kind in own else SHIPPED) / kind for kind in KINDS}
 
     @cached_property
     def segmenter(self) -> Model[Plan]:
@@ -33,3 +29,11 @@ class Models:
     @cached_property
     def refiner(self) -> Model[RefinerPlan]:
         return load_model(self.folders["refiner"], RefinerPlan)
+
+    def describe(self, *kinds: str) -> str:
+        return ", ".join(f"{kind} {getattr(self, kind).version}" for kind in kinds)
+
+
+@cache
+def shipped_models() -> Models:
+    return Models()

@@ -1,10 +1,10 @@
 """A scan that is being annotated, with what has been worked out for it so far."""
 
 import re
-from collections.abc import Sequence
 from threading import Lock
 
 from proxyseg.lib.api.models import Models
+from proxyseg.lib.api.segmenting import Points
 from proxyseg.lib.errors import InputError
 from proxyseg.lib.imaging.files.reader import announce_guess
 from proxyseg.lib.imaging.labels import Algorithm, Labels
@@ -12,11 +12,10 @@ from proxyseg.lib.imaging.organs import find_name, standard_name
 from proxyseg.lib.imaging.region import EMPTY, Region
 from proxyseg.lib.imaging.volume import Volume
 from proxyseg.lib.methods.auto.predict import segment_organs
-from proxyseg.lib.methods.refine.click import segment_clicked
+from proxyseg.lib.methods.refine.click import ClickSession
 from proxyseg.lib.methods.refine.clicks import Clicks
 from proxyseg.lib.methods.refine.refiner import MEMORY_BYTES, Refiner
 
-Points = Sequence[Sequence[float]]
 UNNAMED = "structure"
 # One whole-scan pass at a time: a second gains no speed on busy cores, and doubles the memory.
 _WHOLE_SCAN_PASS = Lock()
@@ -37,7 +36,7 @@ class OpenScan:
 
     def segment(self) -> Labels:
         """Every organ that the model knows."""
-        return self._labels(self._automatic(), Algorithm.AUTOMATIC)
+        return self._labels(self._automatic(), Algorithm.AUTOMATIC, self.models.describe("segmenter"))
 
     def click(
         self,
@@ -51,26 +50,25 @@ class OpenScan:
         clicks = Clicks.parse(foreground, background, self.scan.grid)
         # Slicer's placeholder for a segment that nobody has named says nothing about it.
         name = (
-            organ
-            if organ and not re.fullmatch(r"(?i)\s*(segment[_ ]?\d+|background)?\s*", organ)
-            else None
+            organ if organ and not re.fullmatch(r"(?i)\s*(segment[_ ]?\d+|background)?\s*", organ) else None
         )
         organs = self.prepare_clicks()
         held, current = self._current(mask, name, clicks, organs) if mask else (None, EMPTY)
         if not (clicks.inside or current or (name and find_name(name, organs))):
             raise InputError(
-                "There is no foreground click, so there is nothing to correct. Click inside the structure first."
+                "There is no foreground click, so there is nothing to correct. "
+                "Click inside the structure first."
             )
         self._refiner = self._refiner or Refiner(self.scan, self.models.refiner)
-        clicked = segment_clicked(self._refiner, organs, clicks, name or held, current)
+        clicked = ClickSession(self._refiner, organs, clicks).segment(name or held, current)
         title = standard_name(name or held or clicked.organ or UNNAMED)
-        return self._labels({title: clicked.region}, Algorithm.SEMIAUTOMATIC)
+        return self._labels(
+            {title: clicked.region}, Algorithm.SEMIAUTOMATIC, self.models.describe("segmenter", "refiner")
+        )
 
     def prepare_clicks(self) -> dict[str, Region]:
         """Do the slow part of a first click. On a modality that `auto` lacks, it knows no organ."""
-        return (
-            self._automatic() if self.scan.modality == self.models.segmenter.plan.modality else {}
-        )
+        return self._automatic() if self.scan.modality == self.models.segmenter.plan.modality else {}
 
     def _automatic(self) -> dict[str, Region]:
         if self._organs is None:
@@ -84,8 +82,7 @@ class OpenScan:
         """The structure in a labelmap that the clicks are about, and its name if the file has one."""
         canonical = self.scan.grid.canonical
         regions = {
-            key: canonical.from_source(each)
-            for key, each in mask.onto(self.scan.grid).present.items()
+            key: canonical.from_source(each) for key, each in mask.onto(self.scan.grid).present.items()
         }
         if len(regions) == 1 and (mask.guessed or not name):
             held = next(iter(regions))
@@ -102,7 +99,9 @@ class OpenScan:
         found = find_name(name, regions) if name else None
         return found, regions[found] if found else EMPTY
 
-    def _labels(self, regions: dict[str, Region], algorithm: Algorithm) -> Labels:
+    def _labels(self, regions: dict[str, Region], algorithm: Algorithm, made_by: str) -> Labels:
         grid = self.scan.grid
         on_source = {name: grid.canonical.to_source(region) for name, region in regions.items()}
-        return Labels(grid, on_source, dict.fromkeys(regions, algorithm), files=self.scan.files)
+        return Labels(
+            grid, on_source, dict.fromkeys(regions, algorithm), made_by=made_by, files=self.scan.files
+        )

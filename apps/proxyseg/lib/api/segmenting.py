@@ -1,12 +1,10 @@
 """The verbs that make labels."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from proxyseg.lib.api.files import Names, StrPath, read_scan
-from proxyseg.lib.api.models import Models
-from proxyseg.lib.api.scans import OpenScan, Points
 from proxyseg.lib.errors import InputError
 from proxyseg.lib.imaging.files.naming import Naming
 from proxyseg.lib.imaging.files.reader import read_labels
@@ -16,10 +14,10 @@ from proxyseg.lib.imaging.preview import draw_preview
 from proxyseg.lib.imaging.volume import Volume
 from proxyseg.lib.output import check_destination, replacing
 
+if TYPE_CHECKING:
+    from proxyseg.lib.api.scans import OpenScan
 
-@lru_cache(maxsize=1)
-def _shipped_models() -> Models:
-    return Models()
+Points = Sequence[Sequence[float]]
 
 
 def open_scan(
@@ -28,10 +26,14 @@ def open_scan(
     series: str | None = None,
     modality: str | None = None,
     models: StrPath | None = None,
-) -> OpenScan:
+) -> "OpenScan":
     """Read a scan once, to segment it and click on it many times."""
-    chosen = Models(Path(models)) if models else _shipped_models()
-    return OpenScan(read_scan(image, series=series, modality=modality), chosen)
+    scan = read_scan(image, series=series, modality=modality)
+    # Imported only now, so that a bad file is refused without the wait for torch.
+    from proxyseg.lib.api.models import Models, shipped_models
+    from proxyseg.lib.api.scans import OpenScan
+
+    return OpenScan(scan, Models(Path(models)) if models else shipped_models())
 
 
 def segment(
@@ -67,9 +69,7 @@ def click(
     """The structure under the first (i, j, k) click, corrected by the others."""
     opened = open_scan(image, series=series, modality=modality, models=models)
     current = (
-        mask
-        if isinstance(mask, Labels | None)
-        else read_labels(Path(mask), opened.scan, Naming.parse(names))
+        mask if isinstance(mask, Labels | None) else read_labels(Path(mask), opened.scan, Naming.parse(names))
     )
     inputs = current.files if current else ()
     return _deliver(

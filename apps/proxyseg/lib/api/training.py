@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 from collections.abc import Iterable, Sequence
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -62,9 +63,7 @@ def train(
             raise InputError(f"The {what} must be one of {', '.join(choices)}, not {given!r}.")
     if not 0 < minutes < np.inf:
         raise InputError(f"The minutes must be a positive number, not {minutes}.")
-    folders = [
-        Path(each) for each in (datasets if isinstance(datasets, list | tuple) else [datasets])
-    ]
+    folders = [Path(each) for each in ([datasets] if isinstance(datasets, str | PathLike) else datasets)]
     chosen = _choose_scans([read_dataset(folder) for folder in folders], set(hold_out))
     model = Path(output) / kind
     run = model / "run"
@@ -94,7 +93,8 @@ def _choose_scans(datasets: list[Dataset], hold_out: set[str]) -> Chosen:
     every = [(dataset, scan) for dataset in datasets for scan in dataset.scans]
     if unknown := hold_out - {scan.name for _, scan in every}:
         raise InputError(
-            f"There is no case {', '.join(sorted(unknown))} to hold out. Cases have names such as {every[0][1].name}."
+            f"There is no case {', '.join(sorted(unknown))} to hold out. "
+            f"Cases have names such as {every[0][1].name}."
         )
     chosen = [(dataset, scan) for dataset, scan in every if scan.name not in hold_out]
     if not chosen:
@@ -106,9 +106,7 @@ def _signature(chosen: Chosen, *settings: str) -> str:
     digest = hashlib.sha256(repr(settings).encode())
     for _, scan in chosen:
         digest.update(
-            repr(
-                (scan.name, scan.naming, scan.image.is_file() and scan.image.stat().st_size)
-            ).encode()
+            repr((scan.name, scan.naming, scan.image.is_file() and scan.image.stat().st_size)).encode()
         )
         digest.update(scan.labelmap.read_bytes())
     return digest.hexdigest()
@@ -141,19 +139,11 @@ def _prepare(kind: str, chosen: Chosen, budget: str, run: Path) -> None:
         faults.append("No case has a labelled voxel.")
     organs = chosen[0][0].organs
     if kind == "segmenter" and any(set(dataset.organs) != set(organs) for dataset, _ in chosen):
-        faults.append(
-            "The data sets label different organs, and a segmenter needs the same in each."
-        )
+        faults.append("The data sets label different organs, and a segmenter needs the same in each.")
     report_faults("The data", faults)
 
-    plan = (
-        make_plan(fingerprint(facts), organs, BUDGETS[budget])
-        if kind == "segmenter"
-        else RefinerPlan()
-    )
-    finest = (
-        np.multiply(plan.spacing, OVERSAMPLING) if isinstance(plan, Plan) else np.array((2, 1, 1))
-    )
+    plan = make_plan(fingerprint(facts), organs, BUDGETS[budget]) if kind == "segmenter" else RefinerPlan()
+    finest = np.multiply(plan.spacing, OVERSAMPLING) if isinstance(plan, Plan) else np.array((2, 1, 1))
     shutil.rmtree(run / "cases", ignore_errors=True)
     for number, (dataset, each) in enumerate(tqdm(chosen, "Preparing", leave=False)):
         scan, labels = each.read()
@@ -174,9 +164,7 @@ def _prepare(kind: str, chosen: Chosen, budget: str, run: Path) -> None:
 def _canonical_labelmap(labels: Labels, organs: tuple[str, ...]) -> np.ndarray:
     values = {name: value for value, name in enumerate(organs, 1)} | {IGNORED: IGNORE}
     canonical = labels.grid.canonical
-    regions = {
-        name: canonical.from_source(each) for name, each in labels.present.items() if name in values
-    }
+    regions = {name: canonical.from_source(each) for name, each in labels.present.items() if name in values}
     return paint(regions, {name: values[name] for name in regions}, canonical.shape)
 
 

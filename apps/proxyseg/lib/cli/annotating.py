@@ -28,9 +28,7 @@ def register(verbs: Verbs) -> None:
         )
     click.add_argument("--organ", help="the structure's name")
     click.add_argument("--mask", metavar="LABELS", help="its current mask, to be corrected")
-    convert.add_argument(
-        "labels", metavar="LABELS", help="labels in any format that ProxySeg reads"
-    )
+    convert.add_argument("labels", metavar="LABELS", help="labels in any format that ProxySeg reads")
     for parser in (click, convert):
         add_names(parser)
     for parser in (segment, click):
@@ -42,9 +40,7 @@ def _number(text: str) -> float:
     try:
         return int(text) if text.lstrip("-").isdecimal() else float(text)
     except ValueError:
-        raise ArgumentTypeError(
-            f"a click is three numbers with spaces between, not {text!r}"
-        ) from None
+        raise ArgumentTypeError(f"a click is three numbers with spaces between, not {text!r}") from None
 
 
 def _segment(**options: Any) -> None:
@@ -62,6 +58,4 @@ def _convert(**options: Any) -> None:
 def _summarise(labels: "Labels") -> None:
     volumes, width = labels.volumes_ml, max(map(len, labels.regions), default=0)
     for name, value in labels.values.items():
-        print(
-            f"{value:>3}  {name:<{width}}  {f'{volumes[name]:7.1f} ml' if name in volumes else ' absent'}"
-        )
+        print(f"{value:>3}  {name:<{width}}  {f'{volumes[name]:7.1f} ml' if name in volumes else ' absent'}")

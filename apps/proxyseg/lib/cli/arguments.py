@@ -13,9 +13,7 @@ def verb(verbs: Verbs, name: str, run: Callable[..., int | None], summary: str) 
 
 
 def add_image(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "image", metavar="IMAGE", help="a NIfTI, NRRD or MetaImage file, or a DICOM folder"
-    )
+    parser.add_argument("image", metavar="IMAGE", help="a NIfTI, NRRD or MetaImage file, or a DICOM folder")
     parser.add_argument("--series", help="the DICOM series to use, by number, description or UID")
 
 

@@ -17,9 +17,7 @@ if TYPE_CHECKING:
 
 
 def register(verbs: Verbs) -> None:
-    serve = verb(
-        verbs, "serve", _serve, "serve a folder or a DICOMweb archive to MONAI Label's clients"
-    )
+    serve = verb(verbs, "serve", _serve, "serve a folder or a DICOMweb archive to MONAI Label's clients")
     _add_studies(serve)
     serve.add_argument("--port", type=int, default=8000)
     serve.add_argument(
@@ -38,9 +36,7 @@ def register(verbs: Verbs) -> None:
         help="serve HTTPS with these PEM files",
     )
 
-    labels = verbs.add_parser("labels", help="list and restore saved labels").add_subparsers(
-        required=True
-    )
+    labels = verbs.add_parser("labels", help="list and restore saved labels").add_subparsers(required=True)
     listing = verb(labels, "list", _list_labels, "show every version, with who saved it and when")
     restore = verb(labels, "restore", _restore, "make an earlier version the current one")
     accounts = verbs.add_parser("accounts", help="let a team log in").add_subparsers(required=True)
@@ -69,9 +65,7 @@ def register(verbs: Verbs) -> None:
 
 
 def _add_studies(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "studies", metavar="STUDIES", help="the studies folder, or a DICOMweb address"
-    )
+    parser.add_argument("studies", metavar="STUDIES", help="the studies folder, or a DICOMweb address")
     parser.add_argument(
         "--workspace",
         type=Path,
@@ -81,13 +75,11 @@ def _add_studies(parser: ArgumentParser) -> None:
 
 
 def _serve(
-    studies: str, workspace: Path | None, port: int, conf: list[list[str]], tls: list[Path] | None
+    studies: str, workspace: Path | None, port: int, conf: list[tuple[str, str]], tls: list[Path] | None
 ) -> None:
     from proxyseg.lib.server.launch import serve
 
-    options = {name: value for name, value in conf} | (
-        {"workspace": str(workspace)} if workspace else {}
-    )
+    options = dict(conf) | ({"workspace": str(workspace)} if workspace else {})
     serve(studies, port, options, tls)
 
 

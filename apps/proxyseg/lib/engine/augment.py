@@ -28,9 +28,7 @@ def smooth_noise(rng: Generator, cells: tuple[int, ...], shape: tuple[int, ...])
     return functional.interpolate(coarse[None], shape, mode="trilinear", align_corners=True)[0]
 
 
-def draw_patch(
-    case: Case, rng: Generator, centre: np.ndarray, shape: Shape, spacing: np.ndarray
-) -> Patch:
+def draw_patch(case: Case, rng: Generator, centre: np.ndarray, shape: Shape, spacing: np.ndarray) -> Patch:
     """A patch around `centre` (mm), rotated, scaled, bent and at a random contrast phase."""
     half = (np.array(shape) - 1) * spacing / 2
     knots = np.stack(np.meshgrid(*np.linspace(-half, half, 5).T, indexing="ij"), -1)
@@ -94,9 +92,7 @@ def vary_appearance(patch: Patch, rng: Generator) -> None:
         in_plane, across = rng.uniform(-0.25, 0.3), rng.uniform(-0.3, 0.33)
         image = _blur(image, (across, in_plane, in_plane))
     if rng.random() < 0.5:
-        noise = torch.randn(
-            shape, generator=torch.Generator().manual_seed(int(rng.integers(2**62)))
-        )
+        noise = torch.randn(shape, generator=torch.Generator().manual_seed(int(rng.integers(2**62))))
         grain = rng.uniform(0, 0.25, 3)
         image.addcmul_(_blur(noise, tuple(grain)), body, value=rng.uniform(0, 0.11))
     if rng.random() < 0.5:

@@ -34,7 +34,8 @@ FREEZE_NORM_AT = 0.8
 class Recipe(Protocol):
     """What is particular to one network's training."""
 
-    network: nn.Module
+    @property
+    def network(self) -> nn.Module: ...
 
     def batch(self, rng: Generator) -> tuple[Tensor, ...]: ...
 
@@ -100,9 +101,9 @@ def _step(recipe: Recipe, batch: list[Tensor], optimisers: list[Optimizer]) -> f
         raise FloatingPointError("Training diverged; the last checkpoint is still sound.")
     loss.backward()
     if distributed.is_initialized():
-        for weight in recipe.network.parameters():
-            distributed.all_reduce(weight.grad)
-            weight.grad /= distributed.get_world_size()
+        for gradient in (each.grad for each in recipe.network.parameters() if each.grad is not None):
+            distributed.all_reduce(gradient)
+            gradient.div_(distributed.get_world_size())
     nn.utils.clip_grad_norm_(recipe.network.parameters(), 12)
     for optimiser in optimisers:
         optimiser.step()

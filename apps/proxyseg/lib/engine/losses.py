@@ -39,7 +39,8 @@ def supervised_loss(network: UNet, levels: list[Tensor], labels: Tensor, every: 
     coarser = zip(network.deep_heads, levels[1:], network.architecture.strides, strict=False)
     for depth, (head, level, stride) in enumerate(coarser, 1):
         steps = steps * torch.tensor(stride)
-        targets = labels[(..., *(slice(step // 2, None, step) for step in steps.tolist()))]
+        z, y, x = (slice(step // 2, None, step) for step in steps.tolist())
+        targets = labels[:, z, y, x]
         logits = apply_head(head, level.flatten(0, 3))
         loss = loss + dice_cross_entropy(logits, targets.flatten()) / 2**depth
     return loss

@@ -7,6 +7,7 @@ predicts the four pixels of every block separately.
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 import torch
@@ -46,7 +47,8 @@ class Conv(nn.Sequential):
         )
 
     def fuse(self) -> None:
-        self[0], self[1] = Fused(fuse_conv_bn_eval(self[0], self[1])), nn.Identity()
+        conv, norm = cast(tuple[nn.Conv3d, nn.BatchNorm3d], tuple(self))
+        self[0], self[1] = Fused(fuse_conv_bn_eval(conv, norm)), nn.Identity()
 
 
 class Fused(nn.Module):
@@ -60,7 +62,7 @@ class Fused(nn.Module):
         conv = self.conv
         if not (features.is_cpu and torch.backends.mkldnn.is_available()):
             return conv(features)
-        layout = conv.padding, conv.stride, conv.dilation, conv.groups
+        layout: tuple = conv.padding, conv.stride, conv.dilation, conv.groups
         return torch.mkldnn_convolution(features, conv.weight, conv.bias, *layout)
 
 
@@ -130,6 +132,6 @@ class UNet(nn.Module):
         return self.requires_grad_(False).to(memory_format=torch.channels_last_3d)
 
 
-def apply_head(head: nn.Linear, features: Tensor) -> Tensor:
+def apply_head(head: nn.Module, features: Tensor) -> Tensor:
     """(N, C) to (outputs, N): a softmax over the leading axis is the one that vectorises."""
-    return torch.addmm(head.bias[:, None], head.weight, features.T)
+    return torch.addmm(head.get_parameter("bias")[:, None], head.get_parameter("weight"), features.T)

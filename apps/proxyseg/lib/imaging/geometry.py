@@ -6,12 +6,12 @@ Patient space is DICOM's: millimetres towards left, posterior and superior (LPS)
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import permutations
+from itertools import permutations, product
 
 import numpy as np
 
 from proxyseg.lib.errors import InputError
-from proxyseg.lib.imaging.region import Index, Region
+from proxyseg.lib.imaging.region import Box, Index, Region
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +56,10 @@ class Grid:
     def size_text(self) -> str:
         return " x ".join(map(str, self.shape[::-1]))
 
+    @property
+    def spacing_text(self) -> str:
+        return " x ".join(f"{step:.3g}" for step in self.spacing[::-1]) + " mm"
+
     @cached_property
     def voxel_ml(self) -> np.ndarray:
         """A voxel's volume in each slice."""
@@ -86,6 +90,23 @@ class Grid:
         """
         drift = np.linalg.solve(self.affine, other.affine) - np.eye(4)
         return self.shape == other.shape and (np.abs(drift) @ (*self.shape[::-1], 1)).max() < 0.05
+
+    def reach(self, other: "Grid", box: Box | None = None) -> np.ndarray:
+        """The lowest and highest of our indices at the outer corners of the other's box, or all of it."""
+        sides = box or [slice(0, count) for count in other.shape]
+        corners = np.array(list(product(*((side.start - 0.5, side.stop - 0.5) for side in sides))))
+        indices = self.to_indices(other.to_world(corners))
+        return np.array([indices.min(0), indices.max(0)])
+
+    def extended_over(self, other: "Grid") -> "Grid":
+        """This grid with as many more voxels as it takes to hold the other, if the two meet."""
+        low, high = np.rint(self.reach(other) + np.array([[0.6], [0.4]])).astype(int)
+        if (high <= 0).any() or (low >= self.shape).any():
+            raise InputError("The two do not overlap in patient space. Check that they are of one scan.")
+        low, high = np.minimum(low, 0), np.maximum(high, self.shape)
+        if self.slice_positions is not None or (high - low == self.shape).all():
+            return self
+        return Grid.from_axes(tuple((high - low).tolist()), self.steps, self.to_world(low))
 
     @cached_property
     def canonical(self) -> "Canonical":

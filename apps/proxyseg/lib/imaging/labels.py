@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from enum import Enum
-from itertools import product
+from enum import StrEnum
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +16,7 @@ from proxyseg.lib.imaging.region import EMPTY, Region, bounding_box, shifted, st
 LARGEST_VALUE = (1 << 16) - 1
 
 
-class Algorithm(str, Enum):
+class Algorithm(StrEnum):
     """How a structure came about, in DICOM's words."""
 
     AUTOMATIC = "AUTOMATIC"
@@ -30,7 +29,7 @@ class Labels:
     """An empty region is a structure that was looked for and is absent.
 
     `guessed` says that the file named nothing, so that the names are our defaults.
-    `unnamed` are the values that not even those cover.
+    `unnamed` are the values that not even those cover. `made_by` names the models.
     """
 
     grid: Grid = field(repr=False)
@@ -38,6 +37,7 @@ class Labels:
     algorithms: Mapping[str, Algorithm] = field(default_factory=dict, repr=False)
     guessed: bool = False
     unnamed: tuple[int, ...] = ()
+    made_by: str = ""
     files: tuple[Path, ...] = field(default=(), repr=False)
 
     @classmethod
@@ -107,9 +107,7 @@ class Labels:
         return replace(self, grid=grid, regions=regions)
 
 
-def paint(
-    regions: Mapping[str, Region], values: Mapping[str, int], shape: tuple[int, ...]
-) -> np.ndarray:
+def paint(regions: Mapping[str, Region], values: Mapping[str, int], shape: tuple[int, ...]) -> np.ndarray:
     labelmap = np.zeros(shape, np.min_scalar_type(max(values.values(), default=1)))
     for name in sorted(values, key=lambda name: -regions[name].size):
         np.copyto(labelmap[regions[name].box], values[name], "unsafe", regions[name].mask)
@@ -145,9 +143,7 @@ def split_labelmap(labelmap: np.ndarray) -> dict[int, Region]:
     crop = crop.astype(np.min_scalar_type(int(crop.max())), copy=False)
     found = {value: part for value, part in enumerate(ndimage.find_objects(crop), 1) if part}
     if len(found) > 255:
-        raise InputError(
-            f"The labels hold {len(found)} values, past the limit of 255. Is this a scan?"
-        )
+        raise InputError(f"The labels hold {len(found)} values, past the limit of 255. Is this a scan?")
     return {
         value: Region(starts(shifted(part, starts(box))), crop[part] == value)
         for value, part in found.items()
@@ -157,9 +153,8 @@ def split_labelmap(labelmap: np.ndarray) -> dict[int, Region]:
 def _moved(region: Region, source: Grid, target: Grid) -> Region:
     if not region:
         return region
-    corners = np.array(list(product(*((s.start - 0.5, s.stop - 0.5) for s in region.box))))
-    reach = target.to_indices(source.to_world(corners))
-    edges = np.floor(reach.min(0)).astype(int), np.ceil(reach.max(0)).astype(int) + 1
+    low, high = target.reach(source, region.box)
+    edges = np.floor(low).astype(int), np.ceil(high).astype(int) + 1
     box = widened(tuple(map(slice, *edges)), 0, target.shape)
     padded = np.pad(region.mask, 1)
     plane = np.moveaxis(np.mgrid[0:1, box[1], box[2]][:, 0], 0, -1).astype(float)

@@ -31,9 +31,7 @@ def box_shape(box: Box) -> tuple[int, ...]:
 
 
 def shifted(box: Box, offset: Sequence[int] | np.ndarray) -> Box:
-    return tuple(
-        slice(s.start + int(by), s.stop + int(by)) for s, by in zip(box, offset, strict=True)
-    )
+    return tuple(slice(s.start + int(by), s.stop + int(by)) for s, by in zip(box, offset, strict=True))
 
 
 def widened(box: Box, margin: int | np.ndarray, shape: Sequence[int]) -> Box:
@@ -112,8 +110,7 @@ class Region:
 
     def flipped(self, axes: Sequence[int], shape: Sequence[int]) -> "Region":
         start = tuple(
-            shape[axis] - side.stop if axis in axes else side.start
-            for axis, side in enumerate(self.box)
+            shape[axis] - side.stop if axis in axes else side.start for axis, side in enumerate(self.box)
         )
         return Region(start, np.ascontiguousarray(np.flip(self.mask, axes))) if self else self
 

@@ -1,5 +1,7 @@
 """Resampling between parallel grids, as one matrix product an axis."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -66,7 +68,7 @@ def positive_region(scores: Tensor, source: Lattice, target: Lattice) -> Region:
     if found is None:
         return EMPTY
     box = target.box_of(source[widened(found, 1, source.shape)])
-    slices = max(1, 8 * SLAB_VOXELS // max(1, np.prod(box_shape(box)[1:])))
+    slices = max(1, 8 * SLAB_VOXELS // max(1, math.prod(box_shape(box)[1:])))
     mask = np.empty(box_shape(box), bool)
     for first in range(0, len(mask), slices):
         part = mask[first : first + slices]

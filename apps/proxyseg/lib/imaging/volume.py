@@ -59,7 +59,7 @@ class Volume:
         geometry = np.r_[self.lattice.shape, self.lattice.extent, centre]
         digest = hashlib.sha256(np.floor(geometry + 0.377).astype("<i8"))
         for plane in self.canonical:
-            digest.update(np.ascontiguousarray(plane[::2, ::2], "<f4"))
+            digest.update(np.ascontiguousarray(plane[::2, ::2], "<f4").data)
         return digest.hexdigest()[:32]
 
     def window(self, ct_window: tuple[float, float]) -> tuple[float, float]:

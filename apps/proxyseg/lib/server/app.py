@@ -77,9 +77,7 @@ class ProxySegApp(MONAILabelApp):
         return {"random": NextAtRandom()}
 
     def _load_sessions(self, load: bool = False) -> Sessions:
-        return Sessions(
-            str(self.workspace.folder / "sessions"), settings.MONAI_LABEL_SESSION_EXPIRY
-        )
+        return Sessions(str(self.workspace.folder / "sessions"), settings.MONAI_LABEL_SESSION_EXPIRY)
 
     def on_init_complete(self) -> None:
         from monailabel.app import app as server
@@ -95,9 +93,7 @@ class ProxySegApp(MONAILabelApp):
 
     def task(self, model: Any) -> Task:
         if not isinstance(model, str) or model not in self._infers:
-            raise NotFoundError(
-                f"There is no model {model!r:.80}. The models are {', '.join(self._infers)}."
-            )
+            raise NotFoundError(f"There is no model {model!r:.80}. The models are {', '.join(self._infers)}.")
         return self._infers[model]
 
     def open(self, image_id: str, modality: str | None = None) -> OpenScan:
@@ -108,9 +104,7 @@ class ProxySegApp(MONAILabelApp):
 
     def keep_prediction(self, image_id: str, model: str, result: Result, author: str) -> None:
         with self.workspace.scratch() as folder:
-            nrrd.write_segmentation(
-                result.labels, path := Path(folder, "label.seg.nrrd"), result.values
-            )
+            nrrd.write_segmentation(result.labels, path := Path(folder, "label.seg.nrrd"), result.values)
             info = {"model": model, "params": result.params}
             self.library.save_label(image_id, path, PREDICTED, info, author)
 

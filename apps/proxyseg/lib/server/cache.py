@@ -43,9 +43,7 @@ class ScanCache:
         try:
             with entry.lock:
                 if entry.opened is None:
-                    scan = (
-                        self.get(source).scan if modality else read_scan(source.path, source.series)
-                    )
+                    scan = self.get(source).scan if modality else read_scan(source.path, source.series)
                     entry.opened = OpenScan(scan.as_modality(modality), self.models)
                 return entry.opened
         finally:

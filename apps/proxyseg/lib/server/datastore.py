@@ -76,9 +76,7 @@ class StudiesDatastore(Datastore):
     def list_images(self) -> list[str]:
         return self.catalogue.ids()
 
-    def get_labeled_images(
-        self, label_tag: str | None = None, labels: list[str] | None = None
-    ) -> list[str]:
+    def get_labeled_images(self, label_tag: str | None = None, labels: list[str] | None = None) -> list[str]:
         return self.catalogue.ids(labelled=True)
 
     def get_unlabeled_images(
@@ -161,9 +159,7 @@ class StudiesDatastore(Datastore):
             version = self.db.one("SELECT * FROM versions WHERE number = ?", number)
             self.history.update(version, info=json.dumps(json.loads(version["info"]) | info))
 
-    def save_label(
-        self, image_id: str, label_filename: str, label_tag: str, label_info: Info
-    ) -> str:
+    def save_label(self, image_id: str, label_filename: str, label_tag: str, label_info: Info) -> str:
         author = str(label_info.get("user") or label_info.get("client_id") or "local")
         self.studies.save_label(image_id, Path(label_filename), label_tag, label_info, author)
         return image_id

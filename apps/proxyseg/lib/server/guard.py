@@ -116,9 +116,7 @@ def token_of(request: HTTPConnection) -> str:
 
 
 def _check_local(request: HTTPConnection) -> None:
-    advice = (
-        "Without accounts only this machine is served; `proxyseg accounts add` opens it to a team."
-    )
+    advice = "Without accounts only this machine is served; `proxyseg accounts add` opens it to a team."
     if not (request.client and _is_loopback(request.client.host)):
         raise HTTPException(403, f"The request came from another machine. {advice}")
     if any(name in PROXY_HEADERS or name.startswith("x-forwarded-") for name in request.headers):
@@ -153,9 +151,7 @@ def _needs_admin(method: str, path: str) -> bool:
 
 
 def _refuse(request: HTTPConnection, path: str, refusal: HTTPException) -> Response:
-    is_page = request.scope.get("method") == "GET" and "text/html" in request.headers.get(
-        "accept", ""
-    )
+    is_page = request.scope.get("method") == "GET" and "text/html" in request.headers.get("accept", "")
     if refusal.status_code == 401 and is_page:
         back = f"{path}?{request.url.query}".rstrip("?")
         return RedirectResponse(

@@ -20,9 +20,7 @@ def serve(studies: str, port: int, conf: dict[str, str], tls: list[Path] | None 
     try:
         socket.create_server((host, port)).close()
     except (OSError, OverflowError) as error:
-        raise InputError(
-            f"Port {port} cannot be used ({error}). Choose another with --port."
-        ) from error
+        raise InputError(f"Port {port} cannot be used ({error}). Choose another with --port.") from error
     # MONAI Label writes its logs into the app's folder, which must not be the installed package.
     (app := workspace.folder / "app").mkdir(exist_ok=True)
     shutil.copyfile(Path(proxyseg.__file__).with_name("main.py"), app / "main.py")

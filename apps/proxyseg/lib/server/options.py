@@ -29,16 +29,10 @@ class Options:
         names = [each.name for each in fields(cls)]
         for unknown in sorted(conf.keys() - names):
             close = get_close_matches(unknown, names, 1)
-            hint = (
-                f"Did you mean {close[0]}?"
-                if close
-                else f"The options are {', '.join(names[:-1])}."
-            )
+            hint = f"Did you mean {close[0]}?" if close else f"The options are {', '.join(names[:-1])}."
             logging.getLogger(__name__).warning("There is no option %r. %s", unknown, hint)
         try:
             return TypeAdapter(cls).validate_python(conf)
         except ValidationError as error:
             first = error.errors()[0]
-            raise InputError(
-                f"--conf {first['loc'][0]} {first['input']}: {first['msg']}."
-            ) from None
+            raise InputError(f"--conf {first['loc'][0]} {first['input']}: {first['msg']}.") from None

@@ -3,7 +3,7 @@
 from html import escape
 
 STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; max-width: 30rem; margin: 12vh auto; padding: 0 1rem; color-scheme: light dark }
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 30rem; margin: 12vh auto; padding: 0 1rem }
 label, input, button { display: block; width: 100%; box-sizing: border-box; font: inherit }
 input, button { padding: .5rem; margin: .2rem 0 1rem }
 [role=alert] { color: #c62828 }
@@ -11,7 +11,8 @@ input, button { padding: .5rem; margin: .2rem 0 1rem }
 
 
 def _page(body: str) -> str:
-    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>ProxySeg</title><style>{STYLE}</style>'
+    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+    head += f"<title>ProxySeg</title><style>{STYLE}</style>"
     return f'<!doctype html><html lang="en">{head}<h1>ProxySeg</h1>{body}</html>'
 
 
@@ -20,7 +21,8 @@ def login_page(problem: str = "") -> str:
         f"""<p role="alert">{escape(problem)}</p>
         <form method="post">
           <label>Name <input name="username" autocomplete="username" required autofocus></label>
-          <label>Password <input name="password" type="password" autocomplete="current-password" required></label>
+          <label>Password
+            <input name="password" type="password" autocomplete="current-password" required></label>
           <button>Log in</button>
         </form>"""
     )

@@ -32,18 +32,15 @@ class Result:
 
     labels: Labels
     values: dict[str, int]
-    versions: dict[str, str]
 
     @property
     def params(self) -> dict:
         volumes = {name: round(ml, 2) for name, ml in self.labels.volumes_ml.items()}
-        return {"label_names": self.values, "volumes_ml": volumes, "model_versions": self.versions}
+        return {"label_names": self.values, "volumes_ml": volumes, "made_by": self.labels.made_by}
 
 
 class Task(InferTask):
-    def __init__(
-        self, kind: InferType, description: str, values: Callable[[], dict[str, int]]
-    ) -> None:
+    def __init__(self, kind: InferType, description: str, values: Callable[[], dict[str, int]]) -> None:
         super().__init__(kind, None, 3, description, {"modality": [DETECT, *MODALITIES]})
         self.values = values
 
@@ -73,11 +70,10 @@ class AutoTask(Task):
             if not isinstance(wanted, list) or not all(each in values.values() for each in wanted):
                 raise InputError(f"label_prompt must list values from 1 to {len(values)}.")
             kept = {
-                name: labels.regions[name] if value in wanted else EMPTY
-                for name, value in values.items()
+                name: labels.regions[name] if value in wanted else EMPTY for name, value in values.items()
             }
             labels = replace(labels, regions=kept)
-        return Result(labels, values, {"segmenter": request.opened.models.segmenter.version})
+        return Result(labels, values)
 
 
 class ClickTask(Task):
@@ -91,17 +87,10 @@ class ClickTask(Task):
         organ = params.get("label") or params.get("selected_label_name")
         if not isinstance(organ, str | None):
             raise InputError(f"label must be a structure's name, not {organ!r:.80}.")
-        mask = request.current and read_labels(
-            request.current, opened.scan, client_naming(params, self.values())
-        )
-        labels = opened.click(
-            params.get("foreground"), params.get("background"), organ=organ, mask=mask
-        )
+        naming = client_naming(params, self.values())
+        mask = read_labels(request.current, opened.scan, naming) if request.current else None
+        labels = opened.click(params.get("foreground"), params.get("background"), organ=organ, mask=mask)
         # Slicer looks the reply's name up among its segments, so it goes back as it came.
         name = organ or next(iter(labels.regions))
         labels = replace(labels, regions={name: next(iter(labels.regions.values()))})
-        versions = {
-            "segmenter": opened.models.segmenter.version,
-            "refiner": opened.models.refiner.version,
-        }
-        return Result(labels, {name: 1}, versions)
+        return Result(labels, {name: 1})

@@ -39,9 +39,7 @@ class Accounts:
 
     def add(self, name: str, password: str, is_admin: bool) -> None:
         if not re.fullmatch(r"[\w.@-]{1,64}", name):
-            raise InputError(
-                f"An account's name is up to 64 letters, digits and . @ _ -, not {name!r}."
-            )
+            raise InputError(f"An account's name is up to 64 letters, digits and . @ _ -, not {name!r}.")
         if not self.db.run(
             "INSERT OR IGNORE INTO accounts VALUES (?, ?, ?)", name, _hashed(password), is_admin
         ).rowcount:
@@ -82,7 +80,8 @@ class Accounts:
         self.db.run("DELETE FROM logins WHERE token_hash = ?", _digest(token))
 
     def holder(self, token: str) -> Account | None:
-        sql = "SELECT name, is_admin FROM logins JOIN accounts ON name = account WHERE token_hash = ? AND expires_at > ?"
+        sql = """SELECT name, is_admin FROM logins JOIN accounts ON name = account
+            WHERE token_hash = ? AND expires_at > ?"""
         row = self.db.one(sql, _digest(token), time.time())
         return Account(row[0], bool(row[1])) if row else None
 

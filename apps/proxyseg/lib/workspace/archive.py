@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 from sqlite3 import Row
 from typing import Any
@@ -47,13 +48,12 @@ class ArchiveSettings:
 
 class _Session(requests.Session):
     def request(self, *args: Any, **options: Any) -> requests.Response:
-        return super().request(*args, **options | {"timeout": TIMEOUT_SECONDS})
+        options["timeout"] = TIMEOUT_SECONDS
+        return super().request(*args, **options)
 
 
 class Archive:
-    def __init__(
-        self, url: str, workspace: Workspace, cache: DiskCache, settings: ArchiveSettings
-    ) -> None:
+    def __init__(self, url: str, workspace: Workspace, cache: DiskCache, settings: ArchiveSettings) -> None:
         self.url, self.db, self.cache, self.settings = url.rstrip("/"), workspace, cache, settings
         self.catalogue, self.history = Catalogue(workspace), History(workspace)
         self._listing = threading.Lock()
@@ -71,28 +71,26 @@ class Archive:
             except (requests.RequestException, ValueError) as error:
                 status = getattr(getattr(error, "response", None), "status_code", None)
                 raise ArchiveError(
-                    f"The archive answered {status}."
-                    if status
-                    else "The archive cannot be reached."
+                    f"The archive answered {status}." if status else "The archive cannot be reached."
                 ) from error
 
     def refresh(self) -> None:
         with self._listing, self._client() as client:
             scans = [each for modality in MODALITIES for each in _search(client, Modality=modality)]
             self.catalogue.reconcile("", map(_as_found, scans))
-            for series in _search(client, SeriesDescription=SUBMITTED):
+            # Archives need not match on a description, so that is checked here.
+            for series in chain(_search(client, Modality="SEG"), _search(client, Modality="RTSTRUCT")):
                 origin = f"{series.StudyInstanceUID}/{series.SeriesInstanceUID}"
                 if series.get("SeriesDescription") == SUBMITTED and not self.history.knows(origin):
                     self._note_label(client, origin)
 
     def _note_label(self, client: DICOMwebClient, origin: str) -> None:
         """Another workspace submitted this. Only its header is fetched until someone opens it."""
-        for document in client.retrieve_series_metadata(*origin.split("/"))[:1]:
+        study, series = origin.split("/")
+        for document in client.retrieve_series_metadata(study, series)[:1]:
             wanted = ("00081115", "30060010", "00080015", "00081070")
             header = Dataset.from_json({tag: document[tag] for tag in wanted if tag in document})
-            referred = (
-                each.value for each in header.iterall() if each.keyword == "SeriesInstanceUID"
-            )
+            referred = (each.value for each in header.iterall() if each.keyword == "SeriesInstanceUID")
             scan_id = next((each for each in referred if self.catalogue.find(each)), None)
             when = time.time()
             with suppress(ValueError, AttributeError):
@@ -103,9 +101,7 @@ class Archive:
             with self.db.transaction():
                 if scan_id and not self.history.knows(origin):
                     author = str(header.get("OperatorsName") or "archive")
-                    self.history.add(
-                        scan_id, FINAL, "unchecked", author, {}, origin=origin, saved_at=when
-                    )
+                    self.history.add(scan_id, FINAL, "unchecked", author, {}, origin=origin, saved_at=when)
 
     def source(self, scan: Row) -> Source:
         return Source(self._download(scan["path"], scan["stamp"]), None, scan["stamp"])
@@ -114,15 +110,13 @@ class Archive:
         return self._download(origin, "") / "0.dcm"
 
     def _download(self, path: str, stamp: str) -> Path:
+        study, series = path.split("/")
+
         def fill(folder: Path) -> None:
             with self._client() as client:
                 as_stored = (("application/dicom", "*"),)
-                for number, instance in enumerate(
-                    client.iter_series(*path.split("/"), media_types=as_stored)
-                ):
-                    check_voxel_count(
-                        (instance.get("Columns", 1), instance.get("Rows", 1), number + 1)
-                    )
+                for number, instance in enumerate(client.iter_series(study, series, media_types=as_stored)):
+                    check_voxel_count((instance.get("Columns", 1), instance.get("Rows", 1), number + 1))
                     instance.save_as(folder / f"{number}.dcm")
             if stamp.isdecimal() and len(list(folder.iterdir())) < int(stamp):
                 raise ArchiveError("The archive sent only part of the series.")
@@ -132,14 +126,11 @@ class Archive:
     def send(self, version: Row, labels: Labels, scan: Volume) -> None:
         """Sending again after a failure stores the same instance, not a second one."""
         with self.db.scratch() as folder:
-            write_labels(
-                labels, path := Path(folder, "label.dcm"), scan, self.settings.label_format
-            )
+            write_labels(labels, path := Path(folder, "label.dcm"), scan, self.settings.label_format)
             instance = pydicom.dcmread(path)
         seed = f"{version['file']}|{version['number']}|{self.settings.label_format}"
         instance.SeriesInstanceUID, instance.SOPInstanceUID = (
-            f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, seed + part).int}"
-            for part in ("series", "instance")
+            f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, seed + part).int}" for part in ("series", "instance")
         )
         instance.file_meta.MediaStorageSOPInstanceUID = instance.SOPInstanceUID
         instance.SeriesDescription = SUBMITTED
@@ -147,9 +138,7 @@ class Archive:
         saved = datetime.fromtimestamp(version["saved_at"], UTC)
         instance.InstanceCoercionDateTime = saved.strftime(f"{STAMP}%z")
         # Noted first, so that a listing does not take it for someone else's.
-        self.history.update(
-            version, origin=f"{instance.StudyInstanceUID}/{instance.SeriesInstanceUID}"
-        )
+        self.history.update(version, origin=f"{instance.StudyInstanceUID}/{instance.SeriesInstanceUID}")
         with self._client() as client:
             if client.store_instances([instance]).get("FailedSOPSequence"):
                 raise ArchiveError("The archive refused the label.")
@@ -159,12 +148,8 @@ def _search(client: DICOMwebClient, **filters: str) -> Iterator[Dataset]:
     """A page at a time until one brings nothing new, since an archive may cap a page's size."""
     seen: set[str] = set()
     while True:
-        page = client.search_for_series(
-            limit=PAGE, offset=len(seen), fields=FIELDS, search_filters=filters
-        )
-        fresh = [
-            each for each in map(Dataset.from_json, page) if each.SeriesInstanceUID not in seen
-        ]
+        page = client.search_for_series(limit=PAGE, offset=len(seen), fields=FIELDS, search_filters=filters)
+        fresh = [each for each in map(Dataset.from_json, page) if each.SeriesInstanceUID not in seen]
         if not fresh:
             return
         seen.update(each.SeriesInstanceUID for each in fresh)

@@ -52,9 +52,7 @@ class Catalogue:
         self.db = workspace
 
     def find(self, scan_id: str) -> Row | None:
-        return self.db.one(
-            "SELECT * FROM scans WHERE id = ? AND state IN ('listed', 'broken')", scan_id
-        )
+        return self.db.one("SELECT * FROM scans WHERE id = ? AND state IN ('listed', 'broken')", scan_id)
 
     def get(self, scan_id: str) -> Row:
         if (scan := self.find(scan_id)) is None:
@@ -70,15 +68,10 @@ class Catalogue:
     def count(self, state: str, labelled: bool | None = None) -> int:
         if labelled is None:
             return self.count(state, True) + self.count(state, False)
-        return self.db.one(
-            "SELECT count(*) FROM scans WHERE state = ? AND labelled = ?", state, labelled
-        )[0]
+        return self.db.one("SELECT count(*) FROM scans WHERE state = ? AND labelled = ?", state, labelled)[0]
 
     def has_unlabelled(self) -> bool:
-        return (
-            self.db.one("SELECT 1 FROM scans WHERE state = 'listed' AND labelled = 0 LIMIT 1")
-            is not None
-        )
+        return self.db.one("SELECT 1 FROM scans WHERE state = 'listed' AND labelled = 0 LIMIT 1") is not None
 
     def problems(self) -> dict[str, str]:
         return dict(map(tuple, self.db.all("SELECT id, problem FROM scans WHERE state = 'broken'")))
@@ -102,10 +95,7 @@ class Catalogue:
     def reconcile(self, folder: str, found: Iterable[Found]) -> None:
         """Make one folder's scans be the ones found."""
         with self.db.transaction():
-            known = {
-                row["key"]: row
-                for row in self.db.all("SELECT * FROM scans WHERE folder = ?", folder)
-            }
+            known = {row["key"]: row for row in self.db.all("SELECT * FROM scans WHERE folder = ?", folder)}
             for each in found:
                 row = known.pop(each.key, None)
                 if row is None:
@@ -121,9 +111,7 @@ class Catalogue:
 
     def _add(self, folder: str, found: Found) -> None:
         names = chain(found.names, (f"{found.names[-1]}~{number}" for number in count(2)))
-        scan_id = next(
-            name for name in names if not self.db.one("SELECT 1 FROM scans WHERE id = ?", name)
-        )
+        scan_id = next(name for name in names if not self.db.one("SELECT 1 FROM scans WHERE id = ?", name))
         self.db.run(
             "INSERT INTO scans (id, key, folder, path, state, info) VALUES (?, ?, ?, ?, 'listed', ?)",
             scan_id, found.key, folder, found.path, json.dumps({"ts": int(time.time())} | found.info),
@@ -133,7 +121,8 @@ class Catalogue:
     def _update(self, scan_id: str, found: Found) -> None:
         # Other slices of a series that is already listed are part of that scan. A copy is not.
         is_part = found.first_instance and self.db.one(
-            "SELECT 1 FROM scans WHERE series_uid = ? AND first_instance != ? AND state = 'listed' AND id != ?",
+            """SELECT 1 FROM scans WHERE series_uid = ? AND first_instance != ?
+            AND state = 'listed' AND id != ?""",
             found.series_uid, found.first_instance, scan_id,
         )  # fmt: skip
         self.db.run(

@@ -25,10 +25,7 @@ def is_archive(studies: str) -> bool:
 def open_workspace(studies: str, folder: Path | None = None) -> "Workspace":
     """The given folder, or the one that goes with the studies."""
     if is_archive(studies):
-        default = (
-            user_data_path("proxyseg")
-            / hashlib.sha256(studies.rstrip("/").encode()).hexdigest()[:16]
-        )
+        default = user_data_path("proxyseg") / hashlib.sha256(studies.rstrip("/").encode()).hexdigest()[:16]
     elif Path(studies).is_dir():
         default = Path(studies, ".proxyseg")
     else:
@@ -60,7 +57,8 @@ class Workspace:
             (version,) = self.one("PRAGMA user_version")
             if version > FORMAT_VERSION:
                 raise InputError(
-                    f"The workspace has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade ProxySeg."
+                    f"The workspace has format {version}, and this release reads up to {FORMAT_VERSION}. "
+                    "Upgrade ProxySeg."
                 )
             if version == 0:
                 for statement in Path(__file__).with_name("schema.sql").read_text().split(";\n"):

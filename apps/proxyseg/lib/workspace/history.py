@@ -27,22 +27,19 @@ class History:
         """Put a new file safely on disk, and return its path within the workspace."""
         readable = re.sub(r"[^\w.-]+", "_", scan_id, flags=re.ASCII).strip("._")[:80]
         folder = f"{readable}-{hashlib.sha256(scan_id.encode()).hexdigest()[:8]}"
-        name = f"labels/{folder}/{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{secrets.token_hex(4)}{extension}"
+        when = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        name = f"labels/{folder}/{when}-{secrets.token_hex(4)}{extension}"
         with replacing(self.db.folder / name) as draft:
             write(draft)
         return name
 
-    def add(
-        self, scan_id: str, tag: str, state: str, author: str, info: dict, **columns: Any
-    ) -> int:
+    def add(self, scan_id: str, tag: str, state: str, author: str, info: dict, **columns: Any) -> int:
         if not re.fullmatch(r"\w[\w .-]{0,63}", tag):
-            raise InputError(
-                f"A tag is up to 64 letters, digits, dots and dashes, not {tag!r:.80}."
-            )
+            raise InputError(f"A tag is up to 64 letters, digits, dots and dashes, not {tag!r:.80}.")
         with self.db.transaction():
             # Later than all before it, even if the clock was set back.
             (latest,) = self.db.one("SELECT max(saved_at) FROM versions WHERE scan = ?", scan_id)
-            row = {
+            row: dict[str, Any] = {
                 "scan": scan_id,
                 "tag": tag,
                 "state": state,
@@ -50,7 +47,8 @@ class History:
                 "info": json.dumps(info),
             }
             row |= {"saved_at": max(time.time(), latest or 0)} | columns
-            sql = f"INSERT INTO versions ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) RETURNING number"
+            names, places = ", ".join(row), ", ".join("?" * len(row))
+            sql = f"INSERT INTO versions ({names}) VALUES ({places}) RETURNING number"
             (number,) = self.db.one(sql, *row.values())
             self.settle(scan_id)
         return number
@@ -84,11 +82,7 @@ class History:
 
     def current(self, scan_id: str | None = None) -> list[Row]:
         sql = "SELECT versions.* FROM current JOIN versions ON number = version"
-        return (
-            self.db.all(sql)
-            if scan_id is None
-            else self.db.all(f"{sql} WHERE current.scan = ?", scan_id)
-        )
+        return self.db.all(sql) if scan_id is None else self.db.all(f"{sql} WHERE current.scan = ?", scan_id)
 
     def latest(self, scan_id: str, tag: str) -> Row:
         found = next((row for row in self.current(scan_id) if row["tag"] == tag), None)
@@ -122,9 +116,7 @@ class History:
             number,
         )
         if old is None or old["state"] != "saved":
-            raise NotFoundError(
-                f"There is no saved version {number}. `proxyseg labels list` shows them."
-            )
+            raise NotFoundError(f"There is no saved version {number}. `proxyseg labels list` shows them.")
         if old["content"] != old["held"]:
             raise InputError(
                 f"Version {number} was made for another scan than the one now called {old['scan']!r}."
@@ -135,9 +127,7 @@ class History:
 
     def numbering(self) -> dict[str, int]:
         """The site's value for each structure: the defaults, and then names in the order first saved."""
-        return DEFAULT_VALUES | dict(
-            map(tuple, self.db.all("SELECT name, value FROM names ORDER BY value"))
-        )
+        return DEFAULT_VALUES | dict(map(tuple, self.db.all("SELECT name, value FROM names ORDER BY value")))
 
     def number(self, names: Iterable[str]) -> dict[str, int]:
         """Each name's value, whatever its spelling; new names get the next ones."""

@@ -64,9 +64,7 @@ class Studies:
             scan = self._load(source)
         except InputError as error:
             if row["problem"] is None:
-                logger.warning(
-                    "A scan cannot be read. /datastore/?output=all lists it under problems."
-                )
+                logger.warning("A scan cannot be read. /datastore/?output=all lists it under problems.")
             self.catalogue.set_problem(scan_id, str(error), source.stamp if source else None)
             raise
         if row["problem"]:
@@ -93,9 +91,7 @@ class Studies:
         # NIfTI is what clients expect, but they straighten its axes, and a tilted scan's are not.
         directions = scan.grid.steps / np.linalg.norm(scan.grid.steps, axis=1, keepdims=True)
         sheared = np.abs(directions @ directions.T - np.eye(3)).max() > 1e-4
-        name, write = (
-            ("scan.nrrd", nrrd.write_array) if sheared else ("scan.nii.gz", nifti.write_array)
-        )
+        name, write = ("scan.nrrd", nrrd.write_array) if sheared else ("scan.nii.gz", nifti.write_array)
         return (
             self.cache.get(
                 f"{scan_id}|{source.stamp}|file",
@@ -131,9 +127,7 @@ class Studies:
             kept = self.history.store_file(
                 scan_id, extension_of(file.name), lambda draft: shutil.copyfile(file, draft)
             )
-            return self.history.add(
-                scan_id, tag, "unchecked", author, params, file=kept, unsent=tag == FINAL
-            )
+            return self.history.add(scan_id, tag, "unchecked", author, params, file=kept, unsent=tag == FINAL)
         labels = read_submission(file, scan, naming)
         kept, info = self._keep(scan_id, labels, params)
         with self.db.transaction():
@@ -147,8 +141,7 @@ class Studies:
             scan_id, ".seg.nrrd", lambda draft: nrrd.write_segmentation(labels, draft, values)
         )
         described = [
-            {"name": name, "idx": value}
-            for name, value in sorted(values.items(), key=lambda item: item[1])
+            {"name": name, "idx": value} for name, value in sorted(values.items(), key=lambda item: item[1])
         ]
         return kept, params | {"label_info": described, "names_assumed": labels.guessed}
 

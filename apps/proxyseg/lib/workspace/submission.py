@@ -1,7 +1,6 @@
 """Deciding whether an uploaded label is sound, and belongs to its scan."""
 
 from collections.abc import Mapping
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -45,27 +44,16 @@ def require_names(labels: Labels) -> None:
 
 def _belongs(label: Grid, scan: Grid, may_be_cropped: bool) -> bool:
     """Scans of different patients overlap in space, so overlap alone proves nothing."""
-    to_scan = np.linalg.solve(scan.affine, label.affine)
-    edges = np.array(
-        [(*corner, 1) for corner in product(*((-0.5, n - 0.5) for n in label.shape[::-1]))]
-    )
-    corners, size = (edges @ to_scan.T)[:, :3] + 0.5, np.array(scan.shape[::-1])
+    even = Grid(scan.shape, scan.affine)
+    low, high = edges = even.reach(label) + 0.5
     # Another resolution rounds the field of view by up to a voxel of its own.
-    steps = np.abs(to_scan[:3, :3]).max(1)
+    steps = np.abs(np.linalg.solve(scan.affine, label.affine)[:3, :3]).max(1)[::-1]
     slack = np.where(np.abs(steps - 1) < 0.01, 0.1, np.maximum(steps, 1))
-    if (np.abs(corners.min(0)) <= slack).all() and (np.abs(corners.max(0) - size) <= slack).all():
+    if (np.abs(low) <= slack).all() and (np.abs(high - scan.shape) <= slack).all():
         return True
-    on_voxel_edges = (
-        np.abs(corners - np.rint(corners)).max() < 0.1 and np.abs(steps - 1).max() < 1e-3
-    )
-    return (
-        may_be_cropped
-        and on_voxel_edges
-        and corners.min() > -1.5
-        and (corners.max(0) < size + 1.5).all()
-    )
+    on_voxel_edges = np.abs(edges - np.rint(edges)).max() < 0.1 and np.abs(steps - 1).max() < 1e-3
+    return may_be_cropped and on_voxel_edges and low.min() > -1.5 and (high - scan.shape).max() < 1.5
 
 
 def _describe(grid: Grid) -> str:
-    spacing = " x ".join(f"{step:.3g}" for step in grid.spacing[::-1])
-    return f"{grid.size_text} voxels of {spacing} mm from {grid.affine[:3, 3].round(1).tolist()}"
+    return f"{grid.size_text} voxels of {grid.spacing_text} from {grid.affine[:3, 3].round(1).tolist()}"

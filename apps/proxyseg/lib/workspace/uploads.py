@@ -18,24 +18,21 @@ _ONE_AT_A_TIME = threading.Lock()
 def add_scan(studies: Studies, scan_id: str, file: Path, info: dict) -> str:
     """Put a scan in the studies folder. An id that means another scan is refused."""
     if not isinstance(studies.store, Folder):
-        raise InputError(
-            "Scans cannot be uploaded to an archive from here. Send them to it as DICOM."
-        )
+        raise InputError("Scans cannot be uploaded to an archive from here. Send them to it as DICOM.")
     if (
         not re.fullmatch(r'[^./\\:*?"<>|\x00-\x1f][^/\\:*?"<>|\x00-\x1f]*', scan_id)
         or len(scan_id.encode()) > 200
     ):
         raise InputError(
-            f'An id is a file name of up to 200 bytes, without a leading dot or / \\ : * ? " < > |, not {scan_id!r:.80}.'
+            'An id is a file name of up to 200 bytes, without a leading dot or / \\ : * ? " < > |, '
+            f"not {scan_id!r:.80}."
         )
     if not is_raster(file):
         raise InputError("Upload a scan as one NIfTI, NRRD or MetaImage file.")
     scan = read_scan(file)
     # With .seg.nrrd it would pass for a label.
     target = studies.store.root / (scan_id + extension_of(file.name).removeprefix(".seg"))
-    taken = ConflictError(
-        f"The id {scan_id!r} belongs to another scan. Give this one another name."
-    )
+    taken = ConflictError(f"The id {scan_id!r} belongs to another scan. Give this one another name.")
     with _ONE_AT_A_TIME:
         studies.store.refresh()
         if (row := studies.catalogue.find(scan_id)) is not None:
@@ -43,15 +40,9 @@ def add_scan(studies: Studies, scan_id: str, file: Path, info: dict) -> str:
                 raise taken
             return scan_id
         # MONAI Label's own labels are tied to a name alone, so any scan of that name would get them.
-        inherits = any(
-            case_name(each.name) == scan_id for each in studies.store.root.glob("labels/*/*")
-        )
+        inherits = any(case_name(each.name) == scan_id for each in studies.store.root.glob("labels/*/*"))
         row = studies.db.one("SELECT * FROM scans WHERE id = ?", scan_id)
-        if (
-            target.exists()
-            or inherits
-            or (row and (row["state"], row["key"]) != ("missing", target.name))
-        ):
+        if target.exists() or inherits or (row and (row["state"], row["key"]) != ("missing", target.name)):
             raise taken
         with replacing(target) as draft:
             shutil.copyfile(file, draft)

@@ -1,6 +1,7 @@
 """What every reader demands of a header, and does to raw voxels."""
 
 import math
+import struct
 import warnings
 from itertools import product
 
@@ -11,6 +12,17 @@ from proxyseg.lib.imaging.geometry import Grid
 
 MAX_VOXELS = 600_000_000
 PLAUSIBLE_SPAN_MM = (2, 3000)
+# The libraries report a damaged header with any of these.
+DAMAGE = (
+    ValueError,
+    AttributeError,
+    LookupError,
+    TypeError,
+    ArithmeticError,
+    EOFError,
+    NotImplementedError,
+    struct.error,
+)
 
 
 def check_voxel_count(shape: tuple[int, ...]) -> None:
@@ -91,9 +103,7 @@ def fill_missing(voxels: np.ndarray) -> None:
         # A large share is padding, not dropouts.
         if missing.mean() < 0.05:
             padded, (rows, columns) = np.pad(plane, 1, "edge"), np.nonzero(missing)
-            around = [
-                padded[rows + down, columns + along] for down, along in product(range(3), repeat=2)
-            ]
+            around = [padded[rows + down, columns + along] for down, along in product(range(3), repeat=2)]
             with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
                 plane[missing] = np.nanmedian(around, 0)
         plane[np.isnan(plane)] = lowest

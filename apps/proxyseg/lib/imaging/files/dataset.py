@@ -29,9 +29,7 @@ class LabelledScan:
         labels = read_labels(self.labelmap, scan, self.naming)
         if labels.unnamed:
             values = ", ".join(map(str, labels.unnamed))
-            raise InputError(
-                f"{self.labelmap.name}: dataset.json does not name the values {values}."
-            )
+            raise InputError(f"{self.labelmap.name}: dataset.json does not name the values {values}.")
         return scan, labels
 
 
@@ -55,8 +53,7 @@ def read_dataset(folder: Path) -> Dataset:
     faults = [] if organs else ['dataset.json: "labels" names no organ.']
     channels = document.get("channel_names") or document.get("modality") or {}
     channels = [
-        str(each).upper()
-        for each in (channels.values() if isinstance(channels, dict) else [channels])
+        str(each).upper() for each in (channels.values() if isinstance(channels, dict) else [channels])
     ]
     if len(channels) > 1:
         faults.append(f"dataset.json: there are {len(channels)} channels, and models take one.")
@@ -65,31 +62,26 @@ def read_dataset(folder: Path) -> Dataset:
 
     images = scans_by_case(folder / "imagesTr", faults)
     labelmaps = scans_by_case(folder / "labelsTr", faults)
-    faults += [
-        f"{images[name].name}: it has no labels." for name in images if name not in labelmaps
-    ]
-    faults += [
-        f"{labelmaps[name].name}: it has no image." for name in labelmaps if name not in images
-    ]
+    faults += [f"{images[name].name}: it has no labels." for name in images if name not in labelmaps]
+    faults += [f"{labelmaps[name].name}: it has no image." for name in labelmaps if name not in images]
     if not images:
         faults.append("imagesTr: there are no scans.")
     report_faults(folder, faults)
-    return Dataset(
-        organs, tuple(LabelledScan(n, images[n], labelmaps[n], naming, modality) for n in images)
-    )
+    return Dataset(organs, tuple(LabelledScan(n, images[n], labelmaps[n], naming, modality) for n in images))
 
 
 def scans_by_case(folder: Path, faults: list[str]) -> dict[str, Path]:
-    """A folder's files by case name, which for an image leaves out nnU-Net's `_0000`."""
+    """A folder's files by case name, which leaves out nnU-Net's `_0000`."""
     found = defaultdict(list)
     for path in sorted(folder.glob("[!.]*")):
-        if is_raster(path) or path.is_dir() or path.suffix.lower() == ".dcm":
-            channel = "_0000" if folder.name == "imagesTr" else ""
-            found[case_name(path.name).removesuffix(channel)].append(path)
+        if (
+            is_raster(path)
+            or (path.is_dir() and not folder.name.startswith("labels"))
+            or path.suffix.lower() == ".dcm"
+        ):
+            found[case_name(path.name).removesuffix("_0000")].append(path)
     clashes = (paths for paths in found.values() if len(paths) > 1)
-    faults += [
-        f"{' and '.join(path.name for path in paths)}: they name one case." for paths in clashes
-    ]
+    faults += [f"{' and '.join(path.name for path in paths)}: they name one case." for paths in clashes]
     return {name: paths[0] for name, paths in found.items()}
 
 

@@ -36,7 +36,8 @@ def code_item(code: Code) -> Dataset:
 
 def item(**attributes: object) -> Dataset:
     dataset = Dataset()
-    dataset.update(attributes)
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
     return dataset
 
 

@@ -73,9 +73,7 @@ def _grid_on_slices(frames: list[Frame], scan: Grid) -> Grid | None:
     k = scan.to_indices(np.array(points))[:, 0]
     corners = scan.to_world(np.outer(np.arange(scan.shape[0]), (1, 0, 0)))
     on_slices = np.abs(k - np.rint(k)).max() < 0.05 and np.ptp(k[[0, -2, -1]]) < 0.05
-    coarser = _declared_step(first) > 1.5 * np.linalg.norm(np.diff(corners, axis=0), axis=1).max(
-        initial=0
-    )
+    coarser = _declared_step(first) > 1.5 * np.linalg.norm(np.diff(corners, axis=0), axis=1).max(initial=0)
     if coarser or not on_slices:
         return None
     slice_origin = scan.to_world(np.array([np.rint(k[0]), 0, 0]))
@@ -91,14 +89,10 @@ def _own_grid(frames: list[Frame]) -> Grid:
     gaps = np.diff(heights)[np.diff(heights) > POSITION_TOLERANCE_MM]
     thickness = float(first.value("PixelMeasuresSequence", "SliceThickness", 1))
     candidates = [_declared_step(first), gaps.min() if gaps.size else thickness]
-    fits = (
-        s for s in candidates if s and np.abs(gaps / s - np.rint(gaps / s)).max(initial=0) < 0.05
-    )
+    fits = (s for s in candidates if s and np.abs(gaps / s - np.rint(gaps / s)).max(initial=0) < 0.05)
     step = next(fits, None)
     if step is None:
-        raise InputError(
-            "The SEG's frames are unevenly spaced, so it can be read only with its own scan."
-        )
+        raise InputError("The SEG's frames are unevenly spaced, so it can be read only with its own scan.")
     if gaps.size:
         step = gaps.sum() / np.rint(gaps / step).sum()
     steps = np.vstack([first.steps, first.normal * step])
@@ -114,9 +108,7 @@ def write(labels: Labels, path: Path, scan: Volume | None) -> None:
     # A multi-frame source keeps its own frame order, and single frames are given in ours.
     multiframe = "PerFrameFunctionalGroupsSequence" in sources[0]
     if multiframe and len(sources) > 1:
-        raise InputError(
-            "A SEG cannot be written for a scan split over multi-frame files. Write RTSTRUCT."
-        )
+        raise InputError("A SEG cannot be written for a scan split over multi-frame files. Write RTSTRUCT.")
     planes = np.array([frame.number if multiframe else k for k, frame in enumerate(frames)])
     count = int(sources[0].NumberOfFrames) if multiframe else len(frames)
     if not multiframe:
@@ -160,6 +152,8 @@ def _as_source(header: Dataset) -> Dataset:
         source.setdefault(keyword, None)
     if "PerFrameFunctionalGroupsSequence" not in source:
         source.pop("NumberOfFrames", None)
+    if "DeidentificationMethod" in source:
+        source.DeidentificationMethod = source.DeidentificationMethod or "Not stated by the source"
     source.decode()
     return source
 
@@ -172,9 +166,7 @@ def _describe(number: int, name: str, labels: Labels) -> highdicom.seg.SegmentDe
         ANATOMICAL_STRUCTURE if name in ORGANS else common.TISSUE,
         code,
         labels.algorithm(name).value,
-        highdicom.AlgorithmIdentificationSequence(
-            common.MANUFACTURER, ARTIFICIAL_INTELLIGENCE, __version__
-        ),
+        highdicom.AlgorithmIdentificationSequence(common.MANUFACTURER, ARTIFICIAL_INTELLIGENCE, __version__),
     )
     if labels.algorithm(name) == "MANUAL":
         del (
@@ -183,9 +175,7 @@ def _describe(number: int, name: str, labels: Labels) -> highdicom.seg.SegmentDe
         )
     if side:
         modifiers = [common.code_item(side)]
-        description.SegmentedPropertyTypeCodeSequence[
-            0
-        ].SegmentedPropertyTypeModifierCodeSequence = modifiers
+        description.SegmentedPropertyTypeCodeSequence[0].SegmentedPropertyTypeModifierCodeSequence = modifiers
     lab = (rgb2lab(np.array(colour_of(name)) / 255) + np.array((0, 128, 128))) / (100, 255, 255)
     description.RecommendedDisplayCIELabValue = np.rint(lab * 0xFFFF).astype(int).tolist()
     return description

@@ -56,14 +56,10 @@ def read(path: Path, series: str | None = None) -> Volume:
     frames = _choose(stacks, series)
     first = frames[0]
     files = tuple({Path(frame.header.filename) for frame in frames})
-    check_size(
-        (*first.shape[::-1], len(frames)), colour=first.header.get("SamplesPerPixel", 1) != 1
-    )
+    check_size((*first.shape[::-1], len(frames)), colour=first.header.get("SamplesPerPixel", 1) != 1)
     frames = _in_order(frames)
     grid = stack_grid(frames)
-    return Volume(
-        _read_voxels(frames), grid, first.header.get("Modality") or None, files, tuple(frames)
-    )
+    return Volume(_read_voxels(frames), grid, first.header.get("Modality") or None, files, tuple(frames))
 
 
 def _headers_for(path: Path) -> list[Dataset]:
@@ -98,6 +94,7 @@ def find_stacks(headers: list[Dataset]) -> list[list[Frame]]:
         scout = "LOCALIZER" in (header.get("ImageType") or ())
         if "PixelData" not in header or scout or header.get("Modality") in NOT_SCANS:
             continue
+        check_voxel_count((header.Columns, header.Rows, int(header.get("NumberOfFrames") or 1)))
         stacks = by_series[header.get("SeriesInstanceUID", "")]
         for frame in (frame for frame in Frame.all_of(header) if frame.steps.size):
             stack = next((stack for stack in stacks if _parallel(stack[0], frame)), None)
@@ -166,13 +163,9 @@ def _read_voxels(frames: list[Frame]) -> np.ndarray:
 
     voxels = np.empty((len(frames), *frames[0].shape), np.int16)
     with ThreadPoolExecutor(2) as pool:
-        for slices, values in zip(
-            by_file.values(), pool.map(planes, by_file.values()), strict=True
-        ):
+        for slices, values in zip(by_file.values(), pool.map(planes, by_file.values()), strict=True):
             for k, plane in zip(slices, values, strict=True):
-                if plane.dtype.kind == "f" or (
-                    plane.dtype != np.int16 and abs(plane).max() >= 2**15
-                ):
+                if plane.dtype.kind == "f" or (plane.dtype != np.int16 and abs(plane).max() >= 2**15):
                     voxels = voxels.astype(np.float32, copy=False)
                 voxels[k] = plane
     return voxels

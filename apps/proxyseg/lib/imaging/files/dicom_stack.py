@@ -13,7 +13,7 @@ from pydicom.tag import Tag
 from scipy import ndimage
 
 from proxyseg.lib.errors import InputError
-from proxyseg.lib.imaging.files.checks import check_span, check_voxel_count, truncated
+from proxyseg.lib.imaging.files.checks import DAMAGE, check_span, check_voxel_count, truncated
 from proxyseg.lib.imaging.geometry import Grid
 
 _PLAIN_SYNTAXES = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
@@ -40,11 +40,7 @@ class Frame:
     def value(self, group: str, keyword: str, default: Any = None) -> Any:
         """An attribute from this frame's functional group, the shared one, or the file itself."""
         own = self.header.get("PerFrameFunctionalGroupsSequence")
-        groups = (
-            [own[self.number], *self.header.get("SharedFunctionalGroupsSequence", [])]
-            if own
-            else []
-        )
+        groups = [own[self.number], *self.header.get("SharedFunctionalGroupsSequence", [])] if own else []
         holders = [*(item for each in groups for item in each.get(group, [])), self.header]
         values = (holder.get(keyword) for holder in holders)
         return next((value for value in values if value not in (None, "")), default)
@@ -74,9 +70,7 @@ class Frame:
     @property
     def rescale(self) -> tuple[float, float]:
         group = "PixelValueTransformationSequence"
-        return float(self.value(group, "RescaleSlope", 1)), float(
-            self.value(group, "RescaleIntercept", 0)
-        )
+        return float(self.value(group, "RescaleSlope", 1)), float(self.value(group, "RescaleIntercept", 0))
 
 
 def stored_pixels(header: Dataset) -> np.ndarray:
@@ -86,7 +80,7 @@ def stored_pixels(header: Dataset) -> np.ndarray:
     check_voxel_count(shape[1:] if header.BitsAllocated == 1 else shape)
     try:
         # Read past the header, which is kept and so must not come to hold the pixels.
-        element = dict(header.items())[Tag("PixelData")]
+        element: Any = dict(header.items())[Tag("PixelData")]
         if syntax in _PLAIN_SYNTAXES and element.value is None and header.BitsAllocated > 1:
             kind = f"<{'i' if header.PixelRepresentation else 'u'}{header.BitsAllocated // 8}"
             pixels = np.fromfile(header.filename, kind, np.prod(shape), offset=element.value_tell)
@@ -95,7 +89,7 @@ def stored_pixels(header: Dataset) -> np.ndarray:
             whole.file_meta.TransferSyntaxUID = syntax
             pixels = _decompress(whole) if syntax.is_compressed else whole.pixel_array
         pixels = pixels.reshape(shape).astype(pixels.dtype.newbyteorder("="), copy=False)
-    except (AttributeError, ValueError, RuntimeError, EOFError, TypeError) as error:
+    except (RuntimeError, *DAMAGE) as error:
         raise InputError(f"{Path(header.filename).name}: {truncated()}") from error
     # Unused high bits may hold anything, and signed values need theirs filled.
     spare = header.BitsAllocated - header.BitsStored
@@ -126,9 +120,7 @@ def stack_grid(frames: list[Frame]) -> Grid:
     step = (origins[-1] - origins[0]) / (len(frames) - 1)
     positions = heights / (step @ first.normal)
     if np.abs(first.origin + positions[:, None] * step - origins).max() > 0.5:
-        raise InputError(
-            "The slices are not stacked along a straight line. Export the series again."
-        )
+        raise InputError("The slices are not stacked along a straight line. Export the series again.")
     drift = np.abs(positions - np.arange(len(frames))).max()
     even = drift < 0.02 or drift * np.linalg.norm(step) < POSITION_TOLERANCE_MM
     shape, steps = (len(frames), *first.shape), np.vstack([first.steps, step])

@@ -8,7 +8,8 @@ import SimpleITK
 
 from proxyseg.lib.errors import InputError
 from proxyseg.lib.imaging.files.checks import check_size, check_span, check_voxel_count, truncated
-from proxyseg.lib.imaging.files.naming import Raster, Segment, names_note, segments_from_note
+from proxyseg.lib.imaging.files.naming import Raster, Segment, names_note, read_note
+from proxyseg.lib.imaging.files.nrrd import MADE_BY_KEY
 from proxyseg.lib.imaging.geometry import Grid
 from proxyseg.lib.imaging.labels import Algorithm, Labels
 
@@ -26,7 +27,8 @@ def read(path: Path) -> Raster:
     try:
         reader.ReadImageInformation()
         fields = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
-        segments = _slicer_segments(fields) or segments_from_note(fields.get(NOTE_KEY, ""))
+        noted, made_by = read_note(fields.get(NOTE_KEY, ""))
+        segments = _slicer_segments(fields) or noted
         layers = reader.GetNumberOfComponents()
         shape = check_size(reader.GetSize(), colour=layers > 1 and not segments)
         check_voxel_count((layers, *shape))
@@ -35,7 +37,9 @@ def read(path: Path) -> Raster:
         voxels = SimpleITK.GetArrayFromImage(reader.Execute())
     except RuntimeError as error:
         raise truncated() from error
-    return Raster(np.moveaxis(voxels.reshape(*shape, layers), -1, 0), grid, segments)
+    return Raster(
+        np.moveaxis(voxels.reshape(*shape, layers), -1, 0), grid, segments, fields.get(MADE_BY_KEY, made_by)
+    )
 
 
 def _header_text(path: Path, is_nrrd: bool) -> bytes:
@@ -56,15 +60,11 @@ def _header_text(path: Path, is_nrrd: bool) -> bytes:
 def _grid(reader: SimpleITK.ImageFileReader, shape: tuple[int, ...], mm_per_unit: float) -> Grid:
     directions = np.reshape(reader.GetDirection(), (reader.GetDimension(), -1))
     steps = (directions * reader.GetSpacing())[:3, :3].T
-    return Grid.from_axes(
-        shape, steps * mm_per_unit, np.array(reader.GetOrigin()[:3]) * mm_per_unit
-    )
+    return Grid.from_axes(shape, steps * mm_per_unit, np.array(reader.GetOrigin()[:3]) * mm_per_unit)
 
 
 def _slicer_segments(fields: dict[str, str]) -> tuple[Segment, ...]:
-    numbers = sorted(
-        int(hit[1]) for key in fields if (hit := re.fullmatch(r"Segment(\d+)_Name", key))
-    )
+    numbers = sorted(int(hit[1]) for key in fields if (hit := re.fullmatch(r"Segment(\d+)_Name", key)))
     segments = []
     for number in numbers:
         # Before Slicer 4.11 each segment had a layer to itself.

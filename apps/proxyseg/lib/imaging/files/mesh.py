@@ -24,14 +24,10 @@ def write_stl(labels: Labels, path: Path) -> None:
     surfaces = [surface(region, labels.grid) for region in labels.present.values()]
     corners = np.concatenate([vertices[faces] for vertices, faces in surfaces])
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-    records = np.zeros(
-        len(corners), [("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("spare", "<u2")]
-    )
+    records = np.zeros(len(corners), [("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("spare", "<u2")])
     records["normal"] = normals / np.linalg.norm(normals, axis=1, keepdims=True)
     records["corners"] = corners
-    path.write_bytes(
-        BANNER.encode().ljust(80) + len(records).to_bytes(4, "little") + records.tobytes()
-    )
+    path.write_bytes(BANNER.encode().ljust(80) + len(records).to_bytes(4, "little") + records.tobytes())
 
 
 def write_obj(labels: Labels, path: Path) -> None:
@@ -42,7 +38,5 @@ def write_obj(labels: Labels, path: Path) -> None:
             vertices, faces = surface(region, labels.grid)
             stream.write(f"o {name.replace(' ', '_')}\n")
             stream.write("v %.3f %.3f %.3f\n" * len(vertices) % tuple(vertices.ravel().tolist()))
-            stream.write(
-                "f %d %d %d\n" * len(faces) % tuple((faces + written + 1).ravel().tolist())
-            )
+            stream.write("f %d %d %d\n" * len(faces) % tuple((faces + written + 1).ravel().tolist()))
             written += len(vertices)

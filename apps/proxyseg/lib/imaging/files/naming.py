@@ -34,6 +34,7 @@ class Raster:
     layers: np.ndarray
     grid: Grid
     segments: tuple[Segment, ...] = ()
+    made_by: str = ""
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,7 @@ class Naming:
                 items = filter(str.strip, re.split("[,;]", given))
                 return cls._from_pairs(item.partition("=")[::2] for item in items)
         if not Path(given).is_file():
-            raise InputError(
-                f"Labels are given as 1=liver,2=spleen or a JSON file, not {str(given)!r}."
-            )
+            raise InputError(f"Labels are given as 1=liver,2=spleen or a JSON file, not {str(given)!r}.")
         return cls.from_document(read_json(Path(given)))
 
     @classmethod
@@ -100,9 +99,7 @@ class Naming:
                 first, second = str(left).strip(), str(each).strip()
                 value, name = (first, second) if _is_number(first) else (second, first)
                 if not (first and second) or _is_number(name) or not isinstance(each, int | str):
-                    raise InputError(
-                        f"Expected a name and a whole number, not {left!r} and {each!r}."
-                    )
+                    raise InputError(f"Expected a name and a whole number, not {left!r} and {each!r}.")
                 if not _is_number(value):
                     renames[first] = second
                 elif not value.isdecimal():
@@ -158,13 +155,15 @@ def sidecar_naming(path: Path) -> Naming:
 def names_note(labels: Labels) -> str:
     """The names as JSON, for formats that have room for a comment but no notion of a segment."""
     rows = [[name, value, labels.algorithm(name)] for name, value in labels.values.items()]
-    return json.dumps({"proxyseg_segments": rows})
+    return json.dumps({"proxyseg_segments": rows, "made_by": labels.made_by})
 
 
-def segments_from_note(note: str | bytes) -> tuple[Segment, ...]:
-    """Any other comment names nothing."""
+def read_note(note: str | bytes) -> tuple[tuple[Segment, ...], str]:
+    """The segments, and the models that made them. Any other comment says nothing."""
     try:
-        rows = json.loads(note)["proxyseg_segments"]
-        return tuple(Segment(str(name), int(value), 0, Algorithm(how)) for name, value, how in rows)
+        parsed = json.loads(note)
+        rows = parsed["proxyseg_segments"]
+        segments = tuple(Segment(str(name), int(value), 0, Algorithm(how)) for name, value, how in rows)
+        return segments, str(parsed["made_by"])
     except (ValueError, KeyError, TypeError):
-        return ()
+        return (), ""

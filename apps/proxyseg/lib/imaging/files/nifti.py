@@ -1,7 +1,7 @@
 """NIfTI, through nibabel, with ISA-L's faster gzip."""
 
-from io import BufferedIOBase
 from pathlib import Path
+from typing import Any
 
 import nibabel
 import numpy as np
@@ -11,15 +11,16 @@ from nibabel.spatialimages import HeaderDataError
 
 from proxyseg.lib.errors import InputError
 from proxyseg.lib.imaging.files.checks import check_size, check_span, rescale, truncated
-from proxyseg.lib.imaging.files.naming import Raster, names_note, segments_from_note
+from proxyseg.lib.imaging.files.naming import Raster, names_note, read_note
 from proxyseg.lib.imaging.geometry import Grid
 from proxyseg.lib.imaging.labels import Labels
 
+DAMAGED: tuple = (EOFError, igzip.BadGzipFile, isal_zlib.error, HeaderDataError, ImageFileError)
 FLIP_RAS_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 MM_PER_UNIT_CODE = {1: 1000, 3: 0.001}
 
 
-def _open(path: Path, mode: str) -> BufferedIOBase:
+def _open(path: Path, mode: str) -> Any:
     return igzip.open(path, mode, 1) if path.suffix.lower() == ".gz" else path.open(mode)
 
 
@@ -36,16 +37,14 @@ def read(path: Path) -> Raster:
                 raise truncated()
             stream.read(1)  # gzip checks its sum only at the end
             slope, intercept = header.get_slope_inter()
-    except (EOFError, igzip.BadGzipFile, isal_zlib.error, HeaderDataError, ImageFileError) as error:
+    except DAMAGED as error:
         raise truncated() from error
-    voxels = rescale(
-        voxels.astype(stored.newbyteorder("="), copy=False), slope or 1, intercept or 0
-    )
-    notes = (segments_from_note(extension.content) for extension in header.extensions)
-    return Raster(voxels[None], grid, next(filter(None, notes), ()))
+    voxels = rescale(voxels.astype(stored.newbyteorder("="), copy=False), slope or 1, intercept or 0)
+    notes = (read_note(extension.content) for extension in header.extensions)
+    return Raster(voxels[None], grid, *next(filter(any, notes), ((), "")))
 
 
-def _read_header(stream: BufferedIOBase) -> nibabel.Nifti1Header:
+def _read_header(stream: Any) -> nibabel.Nifti1Header:
     opening = stream.read(nibabel.Nifti2Header.sizeof_hdr)
     stream.seek(0)
     for version in (nibabel.Nifti2Header, nibabel.Nifti1Header):

@@ -10,6 +10,7 @@ from proxyseg.lib.imaging.geometry import Grid
 from proxyseg.lib.imaging.labels import Labels
 from proxyseg.lib.imaging.organs import colour_of
 
+MADE_BY_KEY = "ProxySeg_MadeBy"
 TYPE_NAMES = {"uint8": "unsigned char", "float32": "float", "float64": "double"}
 
 
@@ -31,10 +32,9 @@ def _segment_fields(labels: Labels, layers: Sequence[Mapping[str, int]]) -> dict
     fields: dict[str, object] = {
         "Segmentation_MasterRepresentation": "Binary labelmap",
         "Segmentation_ContainedRepresentationNames": "Binary labelmap|",
+        MADE_BY_KEY: " ".join(labels.made_by.split()),
     }
-    places = {
-        name: (layer, value) for layer, row in enumerate(layers) for name, value in row.items()
-    }
+    places = {name: (layer, value) for layer, row in enumerate(layers) for name, value in row.items()}
     for number, name in enumerate(name for name in labels.regions if name in places):
         box = labels.regions[name].box
         segment = {

@@ -71,13 +71,9 @@ def read_labels(path: Path, scan: Volume | None = None, naming: Naming | None = 
 
 def announce_guess(labels: Labels) -> None:
     if labels.guessed and labels.regions:
-        mapping = ",".join(
-            f"{DEFAULT_VALUES.get(n) or n.removeprefix('label_')}={n}" for n in labels.regions
-        )
+        mapping = ",".join(f"{DEFAULT_VALUES.get(n) or n.removeprefix('label_')}={n}" for n in labels.regions)
         source = labels.files[0].name if labels.files else "The labelmap"
-        logger.warning(
-            "%s names no organs. Assuming %s; --labels gives other names.", source, mapping
-        )
+        logger.warning("%s names no organs. Assuming %s; --labels gives other names.", source, mapping)
 
 
 def _name_values(raster: Raster, naming: Naming) -> Labels:
@@ -105,7 +101,9 @@ def _name_values(raster: Raster, naming: Naming) -> Labels:
         if is_structure(segment.name)
     )
     labels = Labels.gather(raster.grid, parts)
-    return replace(labels, guessed=not segments, unnamed=tuple(value for _, value in unnamed))
+    return replace(
+        labels, guessed=not segments, made_by=raster.made_by, unnamed=tuple(value for _, value in unnamed)
+    )
 
 
 @contextmanager
@@ -120,8 +118,7 @@ def _reading(path: Path) -> Iterator[None]:
         raise error if named else InputError(f"{path.name or path}: {error}") from error
     except OSError as error:
         raise InputError(f"{path.name}: {error.strerror or checks.truncated()}") from error
-    except (ValueError, AttributeError, KeyError, IndexError, TypeError, OverflowError) as error:
-        # The libraries report a damaged header with any of these.
+    except checks.DAMAGE as error:
         raise InputError(f"{path.name}: {checks.truncated()} ({error})") from error
 
 
@@ -136,9 +133,7 @@ def _read_raster(path: Path) -> Raster:
 def _read_bytes(path: Path, grid: Grid) -> Raster:
     """OHIF's upload: one byte a voxel, i fastest, with no header."""
     if path.stat().st_size != np.prod(grid.shape):
-        raise InputError(
-            f"It has {path.stat().st_size:,} bytes, but the scan has {grid.size_text} voxels."
-        )
+        raise InputError(f"It has {path.stat().st_size:,} bytes, but the scan has {grid.size_text} voxels.")
     return Raster(np.fromfile(path, np.uint8).reshape(1, *grid.shape), grid)
 
 

@@ -55,9 +55,7 @@ def _polygons(roi: Dataset) -> list[np.ndarray]:
         for contour in roi.get("ContourSequence", [])
         if contour.get("ContourGeometricType", "").startswith("CLOSED") and CONTOUR_DATA in contour
     )
-    return [
-        np.array(text.rstrip(b"\0").split(b"\\"), float).reshape(-1, 3) for text in texts if text
-    ]
+    return [np.array(text.rstrip(b"\0").split(b"\\"), float).reshape(-1, 3) for text in texts if text]
 
 
 def _rasterise(polygons: list[np.ndarray], grid: Grid) -> Region:
@@ -68,9 +66,7 @@ def _rasterise(polygons: list[np.ndarray], grid: Grid) -> Region:
     planes: dict[int, list[np.ndarray]] = defaultdict(list)
     for polygon in (polygon[:, order] for polygon in indices):
         if np.ptp(polygon[:, 0]) > 0.5:
-            raise InputError(
-                "The contours cut across the scan's slices. Give the scan they were drawn on."
-            )
+            raise InputError("The contours cut across the scan's slices. Give the scan they were drawn on.")
         planes[int(np.rint(polygon[:, 0].mean()))].append(polygon)
     shape = [grid.shape[each] for each in order]
     slices = []
@@ -78,9 +74,7 @@ def _rasterise(polygons: list[np.ndarray], grid: Grid) -> Region:
         # Contours drawn on thinner slices than ours: only the nearest plane counts.
         nearest = min((polygon[:, 0].mean() for polygon in found), key=lambda at: abs(at - k))
         if 0 <= k < shape[0]:
-            outlines = [
-                polygon[:, 1:] for polygon in found if abs(polygon[:, 0].mean() - nearest) < 0.03
-            ]
+            outlines = [polygon[:, 1:] for polygon in found if abs(polygon[:, 0].mean() - nearest) < 0.03]
             slices.append(Region.of(_fill(outlines, shape[1], shape[2])[None], (k, 0, 0)))
     return Region.union(slices).transposed(np.argsort(order).tolist()) or EMPTY
 
@@ -161,9 +155,7 @@ def write(labels: Labels, path: Path, scan: Volume | None) -> None:
 
 
 def _reference(header: Dataset) -> Dataset:
-    return item(
-        ReferencedSOPClassUID=header.SOPClassUID, ReferencedSOPInstanceUID=header.SOPInstanceUID
-    )
+    return item(ReferencedSOPClassUID=header.SOPClassUID, ReferencedSOPInstanceUID=header.SOPInstanceUID)
 
 
 def _observation(number: int, name: str) -> Dataset:
@@ -197,9 +189,7 @@ def _contours(region: Region, grid: Grid, frames: tuple[Frame, ...]) -> list[Dat
             )
             text = "\\".join(map("{:.3f}".format, points.ravel().tolist())).encode()
             text += b" " * (len(text) % 2)
-            contour[CONTOUR_DATA] = RawDataElement(
-                CONTOUR_DATA, "DS", len(text), text, 0, True, True
-            )
+            contour[CONTOUR_DATA] = RawDataElement(CONTOUR_DATA, "DS", len(text), text, 0, True, True)
             # So that pydicom writes the text as it is, without parsing it first.
             contour.is_little_endian = contour.is_implicit_VR = True
             contour.set_original_encoding(True, True, contour._character_set)

@@ -39,26 +39,17 @@ FORMATS = {
 
 
 def choose_format(path: Path, name: str | None = None) -> Format:
-    by_extension = next(
-        (f for f in FORMATS.values() if path.name.lower().endswith(f.extensions)), None
-    )
+    by_extension = next((f for f in FORMATS.values() if path.name.lower().endswith(f.extensions)), None)
     chosen = FORMATS.get(name.lower()) if name else by_extension
     if chosen is None:
         known = ", ".join(f"{key} ({each.extensions[0]})" for key, each in FORMATS.items())
         raise InputError(f"Cannot tell how to write {name or path.name}. The formats are {known}.")
-    if (
-        by_extension
-        and chosen.extensions[-1].split(".")[-1] != by_extension.extensions[-1].split(".")[-1]
-    ):
-        raise InputError(
-            f"{path.name} is no name for a {name} file. End it with {chosen.extensions[0]}."
-        )
+    if by_extension and chosen.extensions[-1].split(".")[-1] != by_extension.extensions[-1].split(".")[-1]:
+        raise InputError(f"{path.name} is no name for a {name} file. End it with {chosen.extensions[0]}.")
     return chosen
 
 
-def check_output(
-    path: Path, name: str | None, scan: Volume | None, inputs: Iterable[Path] = ()
-) -> Format:
+def check_output(path: Path, name: str | None, scan: Volume | None, inputs: Iterable[Path] = ()) -> Format:
     """Refuse, before any work is done, an output that could not or must not be written."""
     chosen = choose_format(path, name)
     check_destination(path, (*inputs, *(scan.files if scan else ())))
@@ -69,9 +60,7 @@ def check_output(
     return chosen
 
 
-def write_labels(
-    labels: Labels, path: Path, scan: Volume | None = None, name: str | None = None
-) -> None:
+def write_labels(labels: Labels, path: Path, scan: Volume | None = None, name: str | None = None) -> None:
     """Write in the format that is named, or else the one of the path's extension."""
     chosen = check_output(path, name, scan, labels.files)
     labels = labels.onto(scan.grid) if scan else labels

@@ -32,9 +32,7 @@ class CaseFacts:
 def fingerprint(cases: list[CaseFacts]) -> Fingerprint:
     modalities = sorted({case.modality for case in cases})
     if len(modalities) > 1:
-        raise InputError(
-            f"The scans mix {' and '.join(modalities)}. A segmenter learns one modality."
-        )
+        raise InputError(f"The scans mix {' and '.join(modalities)}. A segmenter learns one modality.")
     intensities = np.concatenate([case.organ_intensities for case in cases])
     median, high = np.percentile(intensities, (50, 99.5)).tolist()
     # Start at fat unless the organs are lungs: gas in the stomach must not stretch the window.

@@ -61,9 +61,7 @@ def _features(model: Model[Plan], inputs: Tensor) -> Tensor:
     if slabs == 1:
         return model.features(inputs)
     step, overlap = (-(-size // multiple) * multiple for size in (-(-depth // slabs), SLAB_OVERLAP))
-    features = model.network.head.weight.new_empty(
-        *inputs.shape[1:], model.network.head.in_features
-    )
+    features = model.network.head.weight.new_empty(*inputs.shape[1:], model.network.head.in_features)
     for first in range(0, depth, step):
         start = max(0, first - overlap)
         slab = model.features(inputs[:, start : first + step + overlap])

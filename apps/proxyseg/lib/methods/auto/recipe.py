@@ -31,8 +31,7 @@ class SegmenterRecipe:
         # Only the last patch may lack organs, so that each step learns something about them.
         patches = [self._patch(rng, 0.4 * (left == 0)) for left in reversed(range(self.plan.batch))]
         inputs = [
-            network_input(patch.image, patch.origin + rng.normal(0, 10, 3), self.spacing)
-            for patch in patches
+            network_input(patch.image, patch.origin + rng.normal(0, 10, 3), self.spacing) for patch in patches
         ]
         return torch.stack(inputs), torch.stack([patch.labels for patch in patches])
 

@@ -5,18 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxyseg.lib.imaging.lattice import Lattice
 from proxyseg.lib.imaging.organs import find_name
 from proxyseg.lib.imaging.region import EMPTY, Index, Region, starts, widened
 from proxyseg.lib.methods.refine.clicks import Clicks
 from proxyseg.lib.methods.refine.refiner import CLOSE, MIDDLE, WIDE, Refiner
 
-# A named organ this near to the click is meant, whatever `auto` put under the click itself.
-NAMED_REACH_MM = 10
+# A click this near to a mask or a named organ is about it.
+NEAR_MM = 10
+# A small organ may have been lost in a large one, up to this far from where `auto` put the rest.
+LOST_WITHIN_MM = 30
 # With this share of an organ in the mask, the user is correcting it, not asking for it.
 ALREADY_DRAWN = 0.2
+SAME_STRUCTURE = 0.2
+SMALL_ML = 20
 SPOT_MM = 2.5
-LOCAL_MM = 10
 
 
 @dataclass(frozen=True)
@@ -24,95 +26,116 @@ class Clicked:
     """A canonical region, and the organ that it is if `auto` knows."""
 
     region: Region
-    organ: str | None
+    organ: str | None = None
 
 
-def segment_clicked(
-    refiner: Refiner,
-    organs: Mapping[str, Region],
-    clicks: Clicks,
-    name: str | None = None,
-    current: Region = EMPTY,
-) -> Clicked:
-    """`organs` is what `auto` found. The result depends on nothing but the arguments."""
-    lattice = refiner.scan.lattice
-    known = find_name(name, organs) if name else None
-    mask, organ, handled = current, None, None
-    if not clicks.inside:
-        mask = current or organs.get(known or "", EMPTY)
-    elif name and not known:
-        if not _ball(clicks.inside[0], LOCAL_MM, lattice) & current:
-            handled = clicks.inside[0]
-            mask |= _new_structure(refiner, handled, clicks, organs)
-    elif clicks.inside[0] not in current:
-        organ, start = _first_structure(refiner, organs, clicks, known, current)
-        mask |= start
-        handled = None if organ or not start else clicks.inside[0]
+@dataclass(frozen=True)
+class ClickSession:
+    """`organs` is what `auto` found. A result depends on nothing but these and the arguments."""
 
-    # Clients send the two kinds as separate lists, so their order among each other is unknown.
-    for adding in (True, False):
-        for click in clicks.side(adding):
-            if (click in mask) != adding and click != handled:
-                changed, _ = refiner.change(mask, click, clicks, (MIDDLE, WIDE))
-                mask = mask | changed if adding else mask - changed
-    return Clicked(_obeying(mask, clicks, lattice), organ)
+    refiner: Refiner
+    organs: Mapping[str, Region]
+    clicks: Clicks
 
+    def segment(self, name: str | None = None, current: Region = EMPTY) -> Clicked:
+        known = find_name(name, self.organs) if name else None
+        if not self.clicks.inside:
+            start = Clicked(EMPTY if current else self.organs.get(known or "", EMPTY), known)
+        elif self.clicks.inside[0] in current:
+            start = Clicked(EMPTY)
+        elif name and not known:
+            start = Clicked(self._unknown_structure(current))
+        else:
+            start = self._structure_under_click(known, current)
+        return Clicked(self._obeying(self._corrected(current | start.region)), start.organ)
 
-def _first_structure(
-    refiner: Refiner,
-    organs: Mapping[str, Region],
-    clicks: Clicks,
-    named: str | None,
-    current: Region,
-) -> tuple[str | None, Region]:
-    click, lattice = clicks.inside[0], refiner.scan.lattice
-    organ = next((name for name, region in organs.items() if click in region), None)
-    if named and _ball(click, NAMED_REACH_MM, lattice) & organs[named]:
-        organ = named
-    if organ is None:
-        if _ball(click, LOCAL_MM, lattice) & current:
-            return None, EMPTY
-        local, _ = refiner.change(EMPTY, click, clicks, (CLOSE, MIDDLE, WIDE))
-        # `auto` may have missed just this part of an organ that the refiner sees as one.
-        shared = {
-            name: (local & region).size / min(local.size, region.size)
-            for name, region in organs.items()
-            if region and local
-        }
-        organ = max(shared, key=shared.__getitem__, default=None)
-        if organ is None or shared[organ] < (0.02 if organ == named else 0.2):
-            return None, local
-    drawn = (organs[organ] & current).size >= ALREADY_DRAWN * organs[organ].size
-    return organ, EMPTY if drawn else organs[organ]
+    def _structure_under_click(self, named: str | None, current: Region) -> Clicked:
+        click, organs = self.clicks.inside[0], self.organs
+        organ = next((name for name, region in organs.items() if click in region), None)
+        if named and self._is_near(click, organs[named], NEAR_MM):
+            organ = named
+        elif named and organ and 5 * organs[named].size < organs[organ].size:
+            if not organs[named] or self._is_near(click, organs[named], LOST_WITHIN_MM):
+                return Clicked(
+                    self._unknown_structure(current) | (EMPTY if current else organs[named]), named
+                )
+        elif organ is None:
+            local = self._unknown_structure(current)
+            # `auto` may have missed just this part of what the refiner sees as one structure.
+            shared = {
+                name: (local & each).size / min(local.size, each.size)
+                for name, each in organs.items()
+                if each and local
+            }
+            organ = max(shared, key=shared.__getitem__, default=None)
+            if organ is None or shared[organ] <= (0 if organ == named else SAME_STRUCTURE):
+                return Clicked(local)
+        drawn = (organs[organ] & current).size >= ALREADY_DRAWN * organs[organ].size
+        return Clicked(EMPTY if drawn else organs[organ], organ)
 
+    def _unknown_structure(self, current: Region) -> Region:
+        """What the refiner alone sees under the first click. Inside an organ, that is not the organ."""
+        click = self.clicks.inside[0]
+        if self._is_near(click, current, NEAR_MM):
+            return EMPTY
+        host = next((region for region in self.organs.values() if click in region), EMPTY)
+        zooms = (CLOSE, MIDDLE) if host else (CLOSE, MIDDLE, WIDE)
+        local, fits = self.refiner.change(EMPTY, click, Clicks((click,), ()), zooms)
+        if host and (not fits or (local & host).size > host.size / 2):
+            local &= self._ball(click, NEAR_MM)
+        return local | self._ball(click, SPOT_MM)
 
-def _new_structure(
-    refiner: Refiner, click: Index, clicks: Clicks, organs: Mapping[str, Region]
-) -> Region:
-    """A structure that `auto` does not know. Inside an organ, the organ itself is not the answer."""
-    host = next((region for region in organs.values() if click in region), EMPTY)
-    local, fits = refiner.change(
-        EMPTY, click, clicks, (CLOSE, MIDDLE) if host else (CLOSE, MIDDLE, WIDE)
-    )
-    if host and (not fits or (local & host).size > host.size / 2):
-        return local & _ball(click, LOCAL_MM, refiner.scan.lattice)
-    return local
+    def _corrected(self, start: Region) -> Region:
+        """Clients send the two kinds of click as separate lists, so their order is unknown.
 
+        Each kind therefore works on the start by itself, which also lets a new click reuse the
+        work done for earlier ones. Clicks that the other kind has undone then act again.
+        """
+        inside, outside = self.clicks.inside, self.clicks.outside
+        grown = shrunk = start
+        for count, click in enumerate(inside, 1):
+            grown = self._apply(grown, click, Clicks(inside[:count], ()))
+        for count, click in enumerate(outside, 1):
+            shrunk = self._apply(shrunk, click, Clicks(inside[:1], outside[:count]))
+        mask = shrunk | (grown - start)
+        undone = [click for click in inside if click in grown] + [
+            each for each in outside if each not in shrunk
+        ]
+        for click in undone:
+            mask = self._apply(mask, click, self.clicks)
+        return mask
 
-def _obeying(mask: Region, clicks: Clicks, lattice: Lattice) -> Region:
-    """Where the network did not do as it was told, a small spot does, and then the voxel itself."""
-    for radius in (SPOT_MM, 0):
-        mask |= Region.union(
-            _ball(click, radius, lattice) for click in clicks.inside if click not in mask
+    def _apply(self, mask: Region, click: Index, clicks: Clicks) -> Region:
+        adding = click in clicks.inside
+        if (click in mask) == adding:
+            return mask
+        is_small = mask.size * self.refiner.scan.lattice.spacing.prod() < 1000 * SMALL_ML
+        changed, _ = self.refiner.change(
+            mask, click, clicks, (CLOSE, MIDDLE, WIDE) if is_small else (MIDDLE, WIDE)
         )
-        for click in clicks.outside:
-            if click in mask:
-                mask -= _ball(click, radius, lattice)
-    return mask
+        return mask | changed if adding else mask - changed
 
+    def _obeying(self, mask: Region) -> Region:
+        """Where the network did not do as it was told, a small spot does, and then the voxel itself."""
+        for radius in (SPOT_MM, 0):
+            mask |= Region.union(self._ball(each, radius) for each in self.clicks.inside if each not in mask)
+            for click in self.clicks.outside:
+                if click in mask:
+                    mask -= self._ball(click, radius)
+        return mask
 
-def _ball(click: Index, radius_mm: float, lattice: Lattice) -> Region:
-    reach = (radius_mm // lattice.spacing).astype(int)
-    box = widened(tuple(slice(at, at + 1) for at in click), reach, lattice.shape)
-    offsets = (np.moveaxis(np.mgrid[box], 0, -1) - click) * lattice.spacing
-    return Region.of(np.linalg.norm(offsets, axis=-1) <= radius_mm, starts(box))
+    def _is_near(self, click: Index, region: Region, reach_mm: float) -> bool:
+        return bool(region and self._ball(click, reach_mm) & region)
+
+    def _ball(self, click: Index, radius_mm: float) -> Region:
+        lattice = self.refiner.scan.lattice
+        box = widened(
+            tuple(slice(at, at + 1) for at in click),
+            (radius_mm // lattice.spacing).astype(int),
+            lattice.shape,
+        )
+        z, y, x = (
+            ((np.arange(side.start, side.stop) - at) * step) ** 2
+            for side, at, step in zip(box, click, lattice.spacing, strict=True)
+        )
+        return Region.of(z[:, None, None] + y[:, None] + x <= radius_mm**2, starts(box))

@@ -32,9 +32,6 @@ class Clicks:
             raise InputError("There is no click. Give at least one foreground voxel as [i, j, k].")
         return cls(tuple(voxel for voxel in inside if voxel not in outside), tuple(outside))
 
-    def side(self, inside: bool) -> tuple[Index, ...]:
-        return self.inside if inside else self.outside
-
 
 def _points(side: str, given: Any, grid: Grid) -> list[Index]:
     points = [] if given is None else given.tolist() if isinstance(given, np.ndarray) else given

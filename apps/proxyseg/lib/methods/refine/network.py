@@ -12,6 +12,7 @@ from proxyseg.lib.engine.unet import FOLD, SUBPIXELS, Architecture, fold
 # A view's slices are twice as thick as its pixels are wide, so that folding makes cubes.
 ASPECT = np.array((FOLD, 1, 1))
 CLICK_REACH_PIXELS = 5
+ARCHITECTURE = Architecture(4 * SUBPIXELS, 2, (16, 32, 64, 96), ((2, 2, 2),) * 3)
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class RefinerPlan:
     pixel_mm: tuple[float, float] = (0.8, 3.6)
     patch: tuple[int, int, int] = (32, 64, 64)
     batch: int = 6
-    architecture: Architecture = Architecture(4 * SUBPIXELS, 2, (16, 32, 64, 96), ((2, 2, 2),) * 3)
+    architecture: Architecture = ARCHITECTURE
 
 
 def network_input(

@@ -70,9 +70,7 @@ class RefinerRecipe:
             blurred = shapes.soften(target, 9)
             settled = blurred * (1 - blurred) * (prior == target)
             clicks += _pick(settled, rng, int(rng.integers(1, 5)))
-        inside, outside = (
-            [c for c in clicks if target[tuple(c)] == side] for side in (True, False)
-        )
+        inside, outside = ([c for c in clicks if target[tuple(c)] == side] for side in (True, False))
         return [(network_input(image, shapes.soften(prior), inside, outside), target)]
 
     def _view(self, rng: Generator, anywhere: bool) -> tuple[Patch, int]:
@@ -89,9 +87,7 @@ class RefinerRecipe:
     def _painted(self, patch: Patch, rng: Generator) -> Tensor:
         shape = self.plan.patch
         if rng.random() < 0.7:
-            depth = shapes.blob(
-                rng, shape, self.middle + rng.normal(0, 2, 3), np.exp(rng.uniform(1.1, 3.2))
-            )
+            depth = shapes.blob(rng, shape, self.middle + rng.normal(0, 2, 3), np.exp(rng.uniform(1.1, 3.2)))
         else:
             depth = shapes.tube(rng, shape)
         shapes.paint(patch.image, depth, rng)
@@ -109,16 +105,11 @@ class RefinerRecipe:
                 shapes.like_its_neighbours(patch.image, tuple(seed + self.middle // 2), rng)
             )
             size = int(piece.sum())
-            if (
-                LEAST_VOXELS < size < piece.numel() / 8
-                and patch.labels[piece].count_nonzero() < size / 20
-            ):
+            if LEAST_VOXELS < size < piece.numel() / 8 and patch.labels[piece].count_nonzero() < size / 20:
                 return piece
         return torch.zeros(self.plan.patch, dtype=torch.bool)
 
-    def _from_nothing(
-        self, truth: Tensor, rng: Generator
-    ) -> tuple[Tensor, Tensor, list[np.ndarray]]:
+    def _from_nothing(self, truth: Tensor, rng: Generator) -> tuple[Tensor, Tensor, list[np.ndarray]]:
         clicks = _pick(_depth(truth, 3) ** 4 * self._centrality(), rng, 1)
         if rng.random() < 0.25:
             clicks += _pick(_depth(truth, 2) ** 4, rng, int(rng.integers(1, 3)))
@@ -142,9 +133,7 @@ class RefinerRecipe:
             if not (ignored & near).any():
                 target = torch.where(ignored, ~truth, target)
         prior, target = torch.where(clicked, ~truth, target), torch.where(near, truth, target)
-        clicks = (
-            _pick(_depth(clicked, 3) ** 6 * clicked, rng, 1) if clicked.sum() > LEAST_VOXELS else []
-        )
+        clicks = _pick(_depth(clicked, 3) ** 6 * clicked, rng, 1) if clicked.sum() > LEAST_VOXELS else []
         return prior, target, clicks
 
     def _mistake(self, image: Tensor, truth: Tensor, where: Tensor, rng: Generator) -> Tensor:

@@ -47,9 +47,7 @@ class Refiner:
     ) -> tuple[Region, bool]:
         """The voxels that the click moves to its side, and whether they fit in the last view."""
         for zoom in zooms:
-            view = Lattice.around(
-                click * self.scan.lattice.spacing, zoom.shape, zoom.pixel_mm * ASPECT
-            )
+            view = Lattice.around(self.scan.lattice.spacing * click, zoom.shape, zoom.pixel_mm * ASPECT)
             changed, fits = self._remembered(mask, click, clicks, view, last=zoom is zooms[-1])
             if fits:
                 break
@@ -58,12 +56,11 @@ class Refiner:
     def _remembered(
         self, mask: Region, click: Index, clicks: Clicks, view: Lattice, last: bool
     ) -> tuple[Region, bool]:
-        seen = Region.of(
-            mask.within(box := self.scan.lattice.box_of(view, view.spacing)), starts(box)
-        )
-        inside, outside = (list(self._in_view(clicks.side(side), view)) for side in (True, False))
-        digest = hashlib.sha1(np.packbits(seen.mask), usedforsecurity=False).digest()
-        key = repr((click, view.spacing, last, inside, outside, seen.box, digest))
+        seen = Region.of(mask.within(box := self.scan.lattice.box_of(view, view.spacing)), starts(box))
+        inside, outside = (list(self._in_view(each, view)) for each in (clicks.inside, clicks.outside))
+        digest = hashlib.sha1(np.packbits(seen.mask).data, usedforsecurity=False).digest()
+        points = (np.array(each).tobytes() for each in (inside, outside))
+        key = (click, view.shape, last, *points, seen.start, seen.mask.shape, digest)
         with self._lock:
             if key in self._memory:
                 return self._memory[key]

@@ -15,10 +15,7 @@ from proxyseg.lib.methods.refine.network import ASPECT
 @cache
 def _positions(shape: tuple[int, ...]) -> Tensor:
     """(3, Z, Y, X) offsets from the view's centre, in pixels."""
-    axes = [
-        (torch.arange(count) - count / 2) * int(step)
-        for count, step in zip(shape, ASPECT, strict=True)
-    ]
+    axes = [(torch.arange(count) - count / 2) * int(step) for count, step in zip(shape, ASPECT, strict=True)]
     return torch.stack(torch.meshgrid(*axes, indexing="ij"))
 
 
@@ -50,9 +47,7 @@ def paint(image: Tensor, depth: Tensor, rng: Generator) -> None:
     around = float((image * cover).sum() / cover.sum().clamp_min(1e-3))
     contrast = rng.choice((-1, 1), p=(0.6, 0.4)) * rng.uniform(0.06, 0.4)
     level = around + contrast if 0.05 < around + contrast < 1.05 else around - contrast
-    fill = level + smooth_noise(rng, (1, 10, 14, 14), shape)[0] * abs(contrast) * rng.uniform(
-        0, 0.3
-    )
+    fill = level + smooth_noise(rng, (1, 10, 14, 14), shape)[0] * abs(contrast) * rng.uniform(0, 0.3)
     # Keeping the finest detail keeps the scan's own noise.
     fill += (image - soften(image)).clamp_(-0.04, 0.04)
     if rng.random() < 0.2:

@@ -38,9 +38,7 @@ def _explain(request: Request, error: Exception) -> JSONResponse:
         if isinstance(error, kind):
             return JSONResponse({"detail": str(error)}, status)
     cause = error.strerror if isinstance(error, OSError) else str(error)
-    full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "disk is full" in str(
-        error
-    )
+    full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "disk is full" in str(error)
     return JSONResponse(
         {"detail": f"The server's disk failed ({cause}). Nothing was saved or lost; try again."},
         507 if full else 500,

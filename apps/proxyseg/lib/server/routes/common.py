@@ -66,9 +66,7 @@ def receive(upload: UploadFile, folder: Path, stem: str) -> Path:
     name = upload_name(upload)
     extension = extension_of(name) if name != "blob" and case_name(name) else ".nii.gz"
     if extension in DETACHED_EXTENSIONS:
-        raise InputError(
-            f"A {extension} file keeps its voxels in another file. Upload one that holds them."
-        )
+        raise InputError(f"A {extension} file keeps its voxels in another file. Upload one that holds them.")
     with (path := folder / f"{stem}{extension}").open("wb") as stream:
         shutil.copyfileobj(upload.file, stream)
     return path

@@ -45,9 +45,7 @@ def batch_infer(
 ) -> Any:
     app.task(model)
     # Other keys would reach the job's process, where some name folders to import from.
-    allowed = {
-        key: value for key, value in (params or {}).items() if key in ("modality", "max_batch_size")
-    }
+    allowed = {key: value for key, value in (params or {}).items() if key in ("modality", "max_batch_size")}
     started, detail = AsyncTask.run(
         "batch_infer", {"model": model, "images": images}, allowed, force_sync=run_sync
     )

@@ -3,6 +3,7 @@
 import json
 import re
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -30,7 +31,12 @@ from proxyseg.lib.workspace.catalogue import Source
 
 router = APIRouter(include_in_schema=False)
 
-ARRAY_WRITERS = {".nrrd": nrrd.write_array, ".nii.gz": nifti.write_array, ".nii": nifti.write_array}
+ARRAY_WRITERS: dict[str, Callable[..., None]] = {
+    ".nrrd": nrrd.write_array,
+    ".nii.gz": nifti.write_array,
+    ".nii": nifti.write_array,
+}
+EXTENSIONS = (*ARRAY_WRITERS, ".seg.nrrd", ".dcm")
 BINARY = "application/octet-stream"
 
 
@@ -55,14 +61,15 @@ def infer(
         raise InputError(
             f"save_label stores a listed scan's prediction under the tag {PREDICTED}, and no other."
         )
+    extension = ".dcm" if output == "dicom_seg" else str(given.get("result_extension") or ".nrrd")
+    if extension not in EXTENSIONS:
+        raise InputError(f"result_extension must be one of {', '.join(EXTENSIONS)}, not {extension!r:.40}.")
     modality = requested_modality(given)
     with app.turn:
         if session_id:
             opened = app.scans.get(_session_source(app, session_id), modality)
         elif file:
-            opened = OpenScan(
-                read_scan(receive(file, scratch, "image")).as_modality(modality), app.models
-            )
+            opened = OpenScan(read_scan(receive(file, scratch, "image")).as_modality(modality), app.models)
         elif image:
             opened = app.open(image, modality)
         else:
@@ -71,22 +78,13 @@ def infer(
         if output == "json":
             reply = Response(json.dumps(result.params), media_type="application/json")
         else:
-            extension = (
-                ".dcm" if output == "dicom_seg" else str(given.get("result_extension") or ".nrrd")
-            )
-            reply = _reply(
-                result, _write(result, opened.scan, scratch, extension), multipart=output == "all"
-            )
+            reply = _reply(result, _write(result, opened.scan, scratch, extension), multipart=output == "all")
         if save:
             app.keep_prediction(image, model, result, author(account, given))
     return reply
 
 
 def _write(result: Result, scan: Volume, folder: Path, extension: str) -> Path:
-    if extension not in (*ARRAY_WRITERS, ".seg.nrrd", ".dcm"):
-        raise InputError(
-            f"result_extension must be {', '.join(ARRAY_WRITERS)} or .seg.nrrd, not {extension!r:.40}."
-        )
     # Clients keep replies under the name that we give, so no two may share one.
     path = folder / f"{secrets.token_hex(8)}{extension}"
     if extension in ARRAY_WRITERS:
@@ -115,9 +113,7 @@ def _session(app: ProxySegApp, session_id: str) -> dict:
     # MONAI Label joins the id to a path unchecked.
     found = re.fullmatch(r"[0-9a-f]{32}", session_id) and app.sessions().get_session(session_id)
     if not found:
-        raise NotFoundError(
-            "There is no such session. It may have expired: upload the volume again."
-        )
+        raise NotFoundError("There is no such session. It may have expired: upload the volume again.")
     return found.to_json()
 
 
@@ -131,9 +127,7 @@ def create_session(
 ) -> dict:
     """One volume, or the files of one DICOM series."""
     if uncompress:
-        raise InputError(
-            "Archives are not unpacked. Upload the volume, or the DICOM files themselves."
-        )
+        raise InputError("Archives are not unpacked. Upload the volume, or the DICOM files themselves.")
     (folder := scratch / "series").mkdir()
     paths = [receive(file, folder, f"image{number or ''}") for number, file in enumerate(files)]
     session_id, info = app.sessions().add_session(

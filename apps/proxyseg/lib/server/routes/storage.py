@@ -141,15 +141,11 @@ def label_info(app: App, label: str, tag: str = FINAL) -> dict:
 
 @router.put("/label/info")
 @router.put("/updatelabelinfo")
-def update_label_info(
-    app: App, label: str, tag: str, info: JsonField = "", params: JsonField = ""
-) -> None:
+def update_label_info(app: App, label: str, tag: str, info: JsonField = "", params: JsonField = "") -> None:
     app.datastore().update_label_info(label, tag, parse_object(info or params, "info"))
 
 
 @router.get("/dataset")
 def download_dataset(app: App, limit_cases: int | None = None) -> FileResponse:
     path = Path(app.datastore().get_dataset_archive(limit_cases))
-    return FileResponse(
-        path, filename=path.name, background=BackgroundTask(shutil.rmtree, path.parent)
-    )
+    return FileResponse(path, filename=path.name, background=BackgroundTask(shutil.rmtree, path.parent))
