@@ -12,6 +12,7 @@ __all__ = [
     "cohort",
     "compare",
     "convert",
+    "interpolate",
     "measure",
     "open_scan",
     "read_labels",
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from proxyseg.lib.api.files import convert, read_labels, read_scan, write_labels
     from proxyseg.lib.api.measuring import compare, measure
     from proxyseg.lib.api.scans import OpenScan
-    from proxyseg.lib.api.segmenting import click, open_scan, segment
+    from proxyseg.lib.api.segmenting import click, interpolate, open_scan, segment
     from proxyseg.lib.api.training import train
     from proxyseg.lib.errors import InputError
     from proxyseg.lib.imaging.labels import Labels
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "errors": ("InputError",),
     "api.files": ("Labels", "convert", "read_labels", "read_scan", "write_labels"),
-    "api.segmenting": ("click", "open_scan", "segment"),
+    "api.segmenting": ("click", "interpolate", "open_scan", "segment"),
     "api.scans": ("OpenScan",),
     "api.measuring": ("compare", "measure"),
     "api.cohort": ("cohort",),

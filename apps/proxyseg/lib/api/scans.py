@@ -1,6 +1,7 @@
 """A scan that is being annotated, with what has been worked out for it so far."""
 
 import re
+from functools import cached_property
 from threading import Lock
 
 from proxyseg.lib.api.models import Models
@@ -27,12 +28,15 @@ class OpenScan:
     def __init__(self, scan: Volume, models: Models) -> None:
         self.scan, self.models = scan, models
         self._organs: dict[str, Region] | None = None
-        self._refiner: Refiner | None = None
 
     @property
     def nbytes(self) -> int:
         """About the memory that it comes to hold: voxels, organs and remembered corrections."""
         return self.scan.voxels.nbytes + self.scan.voxels.size // 4 + MEMORY_BYTES
+
+    @cached_property
+    def refiner(self) -> Refiner:
+        return Refiner(self.scan, self.models.refiner)
 
     def segment(self) -> Labels:
         """Every organ that the model knows."""
@@ -59,8 +63,7 @@ class OpenScan:
                 "There is no foreground click, so there is nothing to correct. "
                 "Click inside the structure first."
             )
-        self._refiner = self._refiner or Refiner(self.scan, self.models.refiner)
-        clicked = ClickSession(self._refiner, organs, clicks).segment(name or held, current)
+        clicked = ClickSession(self.refiner, organs, clicks).segment(name or held, current)
         title = standard_name(name or held or clicked.organ or UNNAMED)
         return self._labels(
             {title: clicked.region}, Algorithm.SEMIAUTOMATIC, self.models.describe("segmenter", "refiner")

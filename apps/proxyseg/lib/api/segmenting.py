@@ -2,21 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from proxyseg.lib.api.files import Names, StrPath, read_scan
 from proxyseg.lib.errors import InputError
 from proxyseg.lib.imaging.files.naming import Naming
-from proxyseg.lib.imaging.files.reader import read_labels
+from proxyseg.lib.imaging.files.reader import announce_guess, read_labels
 from proxyseg.lib.imaging.files.writer import check_output, write_labels
 from proxyseg.lib.imaging.labels import Labels
 from proxyseg.lib.imaging.preview import draw_preview
 from proxyseg.lib.imaging.volume import Volume
 from proxyseg.lib.output import check_destination, replacing
+from proxyseg.lib.workspace.submission import on_own_scan, read_drawing
 
 if TYPE_CHECKING:
+    from proxyseg.lib.api.filling import Interpolated
     from proxyseg.lib.api.scans import OpenScan
 
+LabelsT = TypeVar("LabelsT", bound=Labels)
 Points = Sequence[Sequence[float]]
 
 
@@ -78,14 +81,47 @@ def click(
     )  # fmt: skip
 
 
+def interpolate(
+    image: StrPath | Volume,
+    sparse: StrPath | Labels,
+    output: StrPath | None = None,
+    *,
+    organ: str | None = None,
+    method: str = "interpolate",
+    extend: bool = False,
+    empty: Sequence[int] = (),
+    names: Names = None,
+    format: str | None = None,
+    preview: StrPath | None = None,
+    series: str | None = None,
+    modality: str | None = None,
+    models: StrPath | None = None,
+) -> "Interpolated":
+    """Fill between the drawn slices of every structure, or of `organ` alone.
+
+    `extend` goes on to the structure's ends, and `empty` lists slices that hold none of it.
+    """
+    scan = read_scan(image, series=series, modality=modality)
+    if isinstance(sparse, Labels):
+        drawn = on_own_scan(sparse, scan)
+    else:
+        drawn = read_drawing(Path(sparse), scan, Naming.parse(names))
+        if not organ or len(drawn.present) > 1:
+            announce_guess(drawn)
+    from proxyseg.lib.api.filling import Filling
+
+    filling = Filling(open_scan(scan, models=models), method, extend, empty)
+    return _deliver(lambda: filling(drawn, organ), scan, output, format, preview, drawn.files)
+
+
 def _deliver(
-    work: Callable[[], Labels],
+    work: Callable[[], LabelsT],
     scan: Volume,
     output: StrPath | None,
     format: str | None,
     preview: StrPath | None,
     inputs: Sequence[Path] = (),
-) -> Labels:
+) -> LabelsT:
     """Check the destinations, do the work, and write what was asked for."""
     if output:
         check_output(Path(output), format, scan, inputs)

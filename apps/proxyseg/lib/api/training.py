@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from torch import distributed
 from tqdm import tqdm
 
 from proxyseg.lib.api.files import StrPath
-from proxyseg.lib.api.models import KINDS, SHIPPED
+from proxyseg.lib.api.models import PLANS, SHIPPED
 from proxyseg.lib.engine import loop
 from proxyseg.lib.engine.cases import Case
 from proxyseg.lib.engine.losses import IGNORE
@@ -30,10 +31,11 @@ from proxyseg.lib.imaging.labels import Labels, paint
 from proxyseg.lib.methods.auto.fingerprint import CaseFacts, fingerprint
 from proxyseg.lib.methods.auto.plan import BUDGETS, Plan, make_plan
 from proxyseg.lib.methods.auto.recipe import SegmenterRecipe
+from proxyseg.lib.methods.mai.recipe import MaiRecipe
 from proxyseg.lib.methods.prepare import prepare_case
-from proxyseg.lib.methods.refine.network import RefinerPlan
 from proxyseg.lib.methods.refine.recipe import RefinerRecipe
 
+RECIPES: dict[str, Any] = {"segmenter": SegmenterRecipe, "refiner": RefinerRecipe, "mai": MaiRecipe}
 Chosen = list[tuple[Dataset, LabelledScan]]
 # Cases are stored finer than the network sees them, since augmentation resamples them again.
 OVERSAMPLING = 0.67
@@ -50,12 +52,12 @@ def train(
     budget: str = "cpu",
     seed: int = 0,
 ) -> Path:
-    """Train a `segmenter` or a `refiner` into `output`/`kind`, and return that folder.
+    """Train a `segmenter`, a `refiner` or `mai` into `output`/`kind`, and return that folder.
 
     The same call again resumes. `minutes` counts all the training so far.
     """
     for what, given, choices in (
-        ("model", kind, KINDS),
+        ("model", kind, PLANS),
         ("optimiser", optimiser, OPTIMISERS),
         ("budget", budget, BUDGETS),
     ):
@@ -77,11 +79,7 @@ def train(
             distributed.barrier()
         cases = [Case.load(folder) for folder in sorted((run / "cases").iterdir())]
         torch.manual_seed(seed)
-        recipe: SegmenterRecipe | RefinerRecipe
-        if kind == "segmenter":
-            recipe = SegmenterRecipe(read_plan(run, Plan), cases)
-        else:
-            recipe = RefinerRecipe(read_plan(run, RefinerPlan), cases)
+        recipe = RECIPES[kind](read_plan(run, PLANS[kind]), cases)
         progress = loop.train(recipe, run, minutes, optimiser, seed)
         if rank == 0:
             save_model(model, recipe.plan, recipe.network)
@@ -142,7 +140,7 @@ def _prepare(kind: str, chosen: Chosen, budget: str, run: Path) -> None:
         faults.append("The data sets label different organs, and a segmenter needs the same in each.")
     report_faults("The data", faults)
 
-    plan = make_plan(fingerprint(facts), organs, BUDGETS[budget]) if kind == "segmenter" else RefinerPlan()
+    plan = make_plan(fingerprint(facts), organs, BUDGETS[budget]) if kind == "segmenter" else PLANS[kind]()
     finest = np.multiply(plan.spacing, OVERSAMPLING) if isinstance(plan, Plan) else np.array((2, 1, 1))
     shutil.rmtree(run / "cases", ignore_errors=True)
     for number, (dataset, each) in enumerate(tqdm(chosen, "Preparing", leave=False)):

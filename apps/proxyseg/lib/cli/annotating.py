@@ -13,8 +13,9 @@ if TYPE_CHECKING:
 def register(verbs: Verbs) -> None:
     segment = verb(verbs, "segment", _segment, "segment every organ that the model knows")
     click = verb(verbs, "click", _click, "segment one structure from clicks")
+    interpolate = verb(verbs, "interpolate", _interpolate, "fill in between drawn slices")
     convert = verb(verbs, "convert", _convert, "put labels on a scan's grid, in another format")
-    for parser in (segment, click, convert):
+    for parser in (segment, click, interpolate, convert):
         add_image(parser)
         add_output(parser)
     for flags, side in ((("-f", "--foreground"), "inside"), (("-b", "--background"), "outside")):
@@ -28,10 +29,27 @@ def register(verbs: Verbs) -> None:
         )
     click.add_argument("--organ", help="the structure's name")
     click.add_argument("--mask", metavar="LABELS", help="its current mask, to be corrected")
+    interpolate.add_argument("sparse", metavar="SPARSE", help="labels that are drawn on some slices")
+    interpolate.add_argument("--organ", help="fill only this structure")
+    interpolate.add_argument(
+        "--method",
+        choices=("interpolate", "mai", "linear"),
+        default="interpolate",
+        help="default: %(default)s",
+    )
+    interpolate.add_argument("--extend", action="store_true", help="go on past the outermost drawn slices")
+    interpolate.add_argument(
+        "--empty",
+        nargs="+",
+        type=int,
+        default=(),
+        metavar="SLICE",
+        help="slices that hold none of it, counted from 0",
+    )
     convert.add_argument("labels", metavar="LABELS", help="labels in any format that ProxySeg reads")
-    for parser in (click, convert):
+    for parser in (click, interpolate, convert):
         add_names(parser)
-    for parser in (segment, click):
+    for parser in (segment, click, interpolate):
         parser.add_argument("--preview", metavar="PNG", help="also draw a three-plane overlay")
         add_models(parser)
 
@@ -49,6 +67,17 @@ def _segment(**options: Any) -> None:
 
 def _click(**options: Any) -> None:
     _summarise(proxyseg.click(**options))
+
+
+def _interpolate(**options: Any) -> None:
+    _summarise(filled := proxyseg.interpolate(**options))
+    for name, advice in filled.advice.items():
+        if advice.suggested_slice is None:
+            print(f"{name}: there is no gap between its {advice.plane} slices to fill.")
+        else:
+            print(
+                f"{name}: the {advice.plane} slice to draw next is {advice.axis} = {advice.suggested_slice}."
+            )
 
 
 def _convert(**options: Any) -> None:

@@ -8,7 +8,7 @@ from proxyseg.lib.cli.arguments import Verbs, verb
 
 def register(verbs: Verbs) -> None:
     parser = verb(verbs, "train", _train, "train a model; the same command again resumes")
-    parser.add_argument("kind", choices=("segmenter", "refiner"))
+    parser.add_argument("kind", choices=("segmenter", "refiner", "mai"))
     parser.add_argument("datasets", nargs="+", metavar="DATASET", help="a folder in nnU-Net's raw layout")
     parser.add_argument(
         "-o",

@@ -28,12 +28,29 @@ def smooth_noise(rng: Generator, cells: tuple[int, ...], shape: tuple[int, ...])
     return functional.interpolate(coarse[None], shape, mode="trilinear", align_corners=True)[0]
 
 
-def draw_patch(case: Case, rng: Generator, centre: np.ndarray, shape: Shape, spacing: np.ndarray) -> Patch:
-    """A patch around `centre` (mm), rotated, scaled, bent and at a random contrast phase."""
+def pick(weights: Tensor, rng: Generator, count: int) -> list[np.ndarray]:
+    """Voxels drawn in proportion to their weights; none if all weigh nothing."""
+    totals = weights.flatten().double().cumsum(0).numpy()
+    if totals[-1] <= 0:
+        return []
+    drawn = np.searchsorted(totals, rng.uniform(0, totals[-1], count), side="right")
+    return list(np.transpose(np.unravel_index(drawn, weights.shape)))
+
+
+def draw_patch(
+    case: Case, rng: Generator, centre: np.ndarray, shape: Shape, spacing: np.ndarray, level: bool = False
+) -> Patch:
+    """A patch around `centre` (mm), rotated, scaled, bent and at a random contrast phase.
+
+    If `level`, its slices stay in the planes of the scan's own.
+    """
     half = (np.array(shape) - 1) * spacing / 2
-    knots = np.stack(np.meshgrid(*np.linspace(-half, half, 5).T, indexing="ij"), -1)
-    bend = rng.normal(0, rng.uniform(0, 0.06) * half.mean(), knots.shape)
-    knots = (knots @ _random_linear_map(rng) + bend + centre) / case.spacing
+    straight = np.stack(np.meshgrid(*np.linspace(-half, half, 5).T, indexing="ij"), -1)
+    bend = rng.normal(0, rng.uniform(0, 0.06) * half.mean(), straight.shape)
+    knots = straight @ _random_linear_map(rng) + bend
+    if level:
+        knots[..., 0] = straight[..., 0]
+    knots = (knots + centre) / case.spacing
 
     size = np.array(case.image.shape)
     start = np.clip(np.floor(knots.min((0, 1, 2))), 0, size - 1).astype(int)

@@ -3,16 +3,15 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import torch
 from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load, save
-from torch import Tensor, nn
+from torch import nn
 
 from proxyseg.lib.engine.device import best_device, has_bfloat16
-from proxyseg.lib.engine.unet import Architecture, UNet
 from proxyseg.lib.errors import InputError
 from proxyseg.lib.output import replacing
 
@@ -20,8 +19,8 @@ WEIGHTS, PLAN, CARD = "weights.safetensors", "plan.json", "README.md"
 
 
 class Planned(Protocol):
-    @property
-    def architecture(self) -> Architecture: ...
+    def build(self) -> Any:
+        """The untrained network, which has a `fused` method that readies it for inference."""
 
 
 PlanT = TypeVar("PlanT", bound=Planned)
@@ -32,12 +31,8 @@ class Model(Generic[PlanT]):
     """Ready for inference. `version` is the start of the weights' SHA-256."""
 
     plan: PlanT
-    network: UNet
+    network: Any
     version: str
-
-    def features(self, folded: Tensor) -> Tensor:
-        """The finest decoder features, (Z, Y, X, C), of one (C, Z, Y, X) input."""
-        return self.network(folded[None].to(self.network.head.weight))[0][0]
 
 
 def load_model(folder: Path, kind: type[PlanT], dtype: torch.dtype | None = None) -> Model[PlanT]:
@@ -45,7 +40,7 @@ def load_model(folder: Path, kind: type[PlanT], dtype: torch.dtype | None = None
     try:
         plan = read_plan(folder, kind)
         stored = (folder / WEIGHTS).read_bytes()
-        network = UNet(plan.architecture)
+        network = plan.build()
         network.load_state_dict(load(stored))
     except (OSError, ValidationError, SafetensorError, RuntimeError) as error:
         raise InputError(f"{folder} holds no usable model: {error}") from error

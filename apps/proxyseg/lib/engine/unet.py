@@ -40,6 +40,12 @@ def fold(volumes: Tensor) -> Tensor:
     return last.reshape(batch, depth, height // FOLD, width // FOLD, -1).movedim(-1, 1)
 
 
+def unfold(folded: Tensor) -> Tensor:
+    """(4C, Z, Y, X) to (C, Z, 2Y, 2X)."""
+    blocks = folded.unflatten(0, (-1, SUBPIXELS)).transpose(1, 2)
+    return functional.pixel_shuffle(blocks, FOLD).squeeze(2)
+
+
 class Conv(nn.Sequential):
     def __init__(self, inputs: int, outputs: int, size: int = 3, stride: tuple = (1, 1, 1)) -> None:
         super().__init__(
@@ -118,11 +124,14 @@ class UNet(nn.Module):
             levels.append(features.movedim(1, -1))
         return levels[::-1]
 
+    def features(self, folded: Tensor) -> Tensor:
+        """The finest decoder features, (Z, Y, X, C), of one (C, Z, Y, X) input."""
+        return self(folded[None].to(self.head.weight))[0][0]
+
     def logits(self, finest: Tensor) -> Tensor:
         """Trunk features (Z, Y, X, C) to unfolded logits (classes, Z, 2Y, 2X)."""
         scores = apply_head(self.head, finest.flatten(0, 2)).float()
-        scores = scores.view(-1, SUBPIXELS, *finest.shape[:3]).transpose(1, 2)
-        return functional.pixel_shuffle(scores, FOLD).squeeze(2)
+        return unfold(scores.view(-1, *finest.shape[:3]))
 
     def fused(self) -> "UNet":
         """Fold batch norm into the convolutions, in place, for inference."""

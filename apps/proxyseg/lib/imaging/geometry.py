@@ -152,9 +152,12 @@ class Canonical:
         return np.flip(source.transpose(self.axes), self.flips)
 
     def index(self, ijk: Index) -> Index:
-        i, j, k = ijk
-        voxel = Region((int(self._even_of_source[k]), j, i), np.ones((1, 1, 1), bool))
-        return voxel.transposed(self.axes).flipped(self.flips, self.shape).start
+        return tuple(int(self.slice_positions(axis)[ijk[2 - self.axes[axis]]]) for axis in range(3))
+
+    def slice_positions(self, axis: int) -> np.ndarray:
+        """Where each source slice across a canonical axis lies along it."""
+        positions = np.arange(self.shape[axis]) if self.axes[axis] else self._even_of_source
+        return self.shape[axis] - 1 - positions if axis in self.flips else positions
 
     def from_source(self, region: Region) -> Region:
         if self._uneven:

@@ -30,6 +30,7 @@ class Labels:
 
     `guessed` says that the file named nothing, so that the names are our defaults.
     `unnamed` are the values that not even those cover. `made_by` names the models.
+    `file_values` are the values that the structures had in the file that they were read from.
     """
 
     grid: Grid = field(repr=False)
@@ -39,6 +40,7 @@ class Labels:
     unnamed: tuple[int, ...] = ()
     made_by: str = ""
     files: tuple[Path, ...] = field(default=(), repr=False)
+    file_values: Mapping[str, int] = field(default_factory=dict, repr=False)
 
     @classmethod
     def gather(cls, grid: Grid, parts: Iterable[tuple[str, Region, Algorithm | None]]) -> "Labels":
@@ -90,12 +92,11 @@ class Labels:
         return layers
 
     def renamed(self, names: Mapping[str, str]) -> "Labels":
-        parts = (
-            (names.get(find_name(name, names) or name, name), region, self.algorithms.get(name))
-            for name, region in self.regions.items()
-        )
+        new = {name: standard_name(names.get(find_name(name, names) or name, name)) for name in self.regions}
+        parts = ((new[name], region, self.algorithms.get(name)) for name, region in self.regions.items())
         gathered = Labels.gather(self.grid, parts)
-        return replace(self, regions=gathered.regions, algorithms=gathered.algorithms)
+        values = {new[name]: value for name, value in self.file_values.items() if name in new}
+        return replace(self, regions=gathered.regions, algorithms=gathered.algorithms, file_values=values)
 
     def onto(self, grid: Grid) -> "Labels":
         """The same structures on another grid, matched in patient space."""

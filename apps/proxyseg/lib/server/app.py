@@ -20,7 +20,7 @@ from proxyseg.lib.imaging.files.naming import case_name, extension_of
 from proxyseg.lib.server.cache import ScanCache
 from proxyseg.lib.server.datastore import StudiesDatastore
 from proxyseg.lib.server.options import Options
-from proxyseg.lib.server.tasks import AutoTask, ClickTask, Job, Result, Task, requested_modality
+from proxyseg.lib.server.tasks import AutoTask, ClickTask, FillTask, Job, Result, Task, requested_modality
 from proxyseg.lib.server.upkeep import Upkeep
 from proxyseg.lib.workspace.accounts import Accounts
 from proxyseg.lib.workspace.archive import ArchiveSettings
@@ -64,14 +64,20 @@ class ProxySegApp(MONAILabelApp):
         )
         self.upkeep = Upkeep(self.library)
         self.turn = threading.BoundedSemaphore(CONCURRENT_JOBS)
-        description = "Abdominal organs from one click or automatically. For research use only."
+        description = "Abdominal organs from a click, drawn slices or automatically. For research use only."
         super().__init__(app_dir, studies, conf, "ProxySeg", description, __version__)
 
     def init_datastore(self) -> StudiesDatastore:
         return StudiesDatastore(self.library)
 
     def init_infers(self) -> dict[str, Task]:
-        return {"auto": AutoTask(self.models), "click": ClickTask(self.library.history.numbering)}
+        numbering, fills = self.library.history.numbering, self.workspace.folder / "fills"
+        return {
+            "auto": AutoTask(self.models),
+            "click": ClickTask(numbering),
+            "interpolate": FillTask("interpolate", "Fills in between drawn slices", numbering, fills),
+            "mai": FillTask("mai", "The same, by boundary detection and organ closing", numbering, fills),
+        }
 
     def init_strategies(self) -> dict[str, Strategy]:
         return {"random": NextAtRandom()}

@@ -1,20 +1,23 @@
 """The inference tasks, as MONAI Label's clients see them."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
 
+from proxyseg.lib.api.filling import Filling
 from proxyseg.lib.api.models import Models
 from proxyseg.lib.api.scans import OpenScan
 from proxyseg.lib.errors import InputError
 from proxyseg.lib.imaging.files.reader import read_labels
 from proxyseg.lib.imaging.labels import Labels
-from proxyseg.lib.imaging.region import EMPTY
+from proxyseg.lib.imaging.organs import find_name
+from proxyseg.lib.imaging.region import EMPTY, Region, box_shape, starts, widened
 from proxyseg.lib.imaging.volume import MODALITIES
-from proxyseg.lib.workspace.submission import client_naming
+from proxyseg.lib.workspace.submission import client_naming, read_drawing
 
 DETECT = "detect"
 
@@ -32,16 +35,24 @@ class Result:
 
     labels: Labels
     values: dict[str, int]
+    extra: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def params(self) -> dict:
         volumes = {name: round(ml, 2) for name, ml in self.labels.volumes_ml.items()}
-        return {"label_names": self.values, "volumes_ml": volumes, "made_by": self.labels.made_by}
+        return {
+            "label_names": self.values,
+            "volumes_ml": volumes,
+            "made_by": self.labels.made_by,
+            **self.extra,
+        }
 
 
 class Task(InferTask):
-    def __init__(self, kind: InferType, description: str, values: Callable[[], dict[str, int]]) -> None:
-        super().__init__(kind, None, 3, description, {"modality": [DETECT, *MODALITIES]})
+    def __init__(
+        self, kind: InferType, description: str, values: Callable[[], dict[str, int]], **config: Any
+    ) -> None:
+        super().__init__(kind, None, 3, description, {"modality": [DETECT, *MODALITIES], **config})
         self.values = values
 
     def info(self) -> dict[str, Any]:
@@ -49,6 +60,10 @@ class Task(InferTask):
 
     def is_valid(self) -> bool:
         return True
+
+
+def is_true(value: Any) -> bool:
+    return str(value).lower() == "true"
 
 
 def requested_modality(params: Mapping[str, Any]) -> str | None:
@@ -84,13 +99,66 @@ class ClickTask(Task):
 
     def __call__(self, request: Job) -> Result:
         opened, params = request.opened, request.params
-        organ = params.get("label") or params.get("selected_label_name")
-        if not isinstance(organ, str | None):
-            raise InputError(f"label must be a structure's name, not {organ!r:.80}.")
-        naming = client_naming(params, self.values())
+        organ, naming = _selected(params), client_naming(params, self.values())
         mask = read_labels(request.current, opened.scan, naming) if request.current else None
         labels = opened.click(params.get("foreground"), params.get("background"), organ=organ, mask=mask)
-        # Slicer looks the reply's name up among its segments, so it goes back as it came.
-        name = organ or next(iter(labels.regions))
-        labels = replace(labels, regions={name: next(iter(labels.regions.values()))})
-        return Result(labels, {name: 1})
+        return _one_structure(labels, next(iter(labels.regions)), organ)
+
+
+class FillTask(Task):
+    def __init__(
+        self, method: str, description: str, numbering: Callable[[], dict[str, int]], memory: Path
+    ) -> None:
+        super().__init__(InferType.SCRIBBLES, description, numbering, extend=False)
+        self.method, self.memory = method, memory
+
+    def __call__(self, request: Job) -> Result:
+        opened, params, organ = request.opened, request.params, _selected(request.params)
+        if request.current is None:
+            raise InputError("There is no drawing. Upload the labelmap as the file `label`.")
+        empty = params.get("empty_slices") or []
+        if not isinstance(empty, list):
+            raise InputError(f"empty_slices must be a list of slice numbers, not {empty!r:.80}.")
+        bounds = _bounds(params.get("roi"), opened.scan.grid.shape)
+        drawn = read_drawing(request.current, opened.scan, client_naming(params, self.values()))
+        filled = Filling(opened, self.method, is_true(params.get("extend")), empty, bounds, self.memory)(
+            drawn, organ
+        )
+        if not organ and len(filled.present) > 1:
+            values = {name: value for value, name in enumerate(filled.regions, 1)}
+            return Result(
+                filled, values, {"advice": {name: asdict(each) for name, each in filled.advice.items()}}
+            )
+        name = find_name(organ or "", filled.regions) or next(iter(filled.present))
+        advice = asdict(filled.advice[name]) if name in filled.advice else {}
+        return replace(_one_structure(filled, name, organ), extra=advice)
+
+
+def _selected(params: Mapping[str, Any]) -> str | None:
+    organ = params.get("label") or params.get("selected_label_name")
+    if not isinstance(organ, str | None):
+        raise InputError(f"The structure's name must be text, not {organ!r:.80}.")
+    return organ
+
+
+def _one_structure(labels: Labels, name: str, asked_as: str | None) -> Result:
+    # Slicer looks the reply's name up among its segments, so it goes back as it came.
+    title = asked_as or name
+    algorithms = {title: labels.algorithm(name)}
+    return Result(
+        Labels(labels.grid, {title: labels.regions[name]}, algorithms, made_by=labels.made_by), {title: 1}
+    )
+
+
+def _bounds(roi: Any, shape: tuple[int, ...]) -> Region | None:
+    """Slicer's box: the two ends along i, j and k, in either order, and both included."""
+    if not roi:
+        return None
+    try:
+        ends = np.sort(np.array(roi, float).reshape(3, 2))[::-1].round().clip(-1, 1 << 30).astype(int)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"roi must be six numbers, [i0, i1, j0, j1, k0, k1], not {roi!r:.80}.") from error
+    box = widened(tuple(slice(low, high + 1) for low, high in ends), 0, shape)
+    if not all(box_shape(box)):
+        raise InputError(f"The roi {roi!r:.80} lies outside the volume.")
+    return Region(starts(box), np.ones(box_shape(box), bool))

@@ -1,6 +1,7 @@
 """Deciding whether an uploaded label is sound, and belongs to its scan."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +26,17 @@ def read_submission(file: Path, scan: Volume, naming: Naming, strict: bool = Tru
     labels = read_labels(file, None if is_raster(file) else scan, naming)
     if strict:
         require_names(labels)
+    return on_own_scan(labels, scan)
+
+
+def read_drawing(file: Path, scan: Volume, naming: Naming) -> Labels:
+    return read_submission(file, scan, replace(naming, keeps_scribbles=True), strict=False)
+
+
+def on_own_scan(labels: Labels, scan: Volume) -> Labels:
     # Slicer crops a .seg.nrrd to its segments.
-    if not _belongs(labels.grid, scan.grid, may_be_cropped=file.name.lower().endswith(".seg.nrrd")):
+    may_be_cropped = any(file.name.lower().endswith(".seg.nrrd") for file in labels.files)
+    if not _belongs(labels.grid, scan.grid, may_be_cropped):
         raise InputError(
             f"The label belongs to another scan: it covers {_describe(labels.grid)}, and the scan "
             f"covers {_describe(scan.grid)}."

@@ -12,11 +12,11 @@ import numpy as np
 from proxyseg.lib.errors import InputError
 from proxyseg.lib.imaging.geometry import Grid
 from proxyseg.lib.imaging.labels import Algorithm, Labels
-from proxyseg.lib.imaging.organs import DEFAULT_VALUES, name_key
+from proxyseg.lib.imaging.organs import DEFAULT_VALUES, find_name
 
 _EXTENSION = re.compile(r"(\.seg)?\.(nii(\.gz)?|nrrd|nhdr|mha|mhd|dcm|bin)$", re.IGNORECASE)
 # Slicer's scribble brush adds these to the labelmap; they are prompts, not structures.
-_NOT_STRUCTURES = ("background", "backgroundscribbles", "foregroundscribbles")
+SCRIBBLES = ("foreground_scribbles", "background_scribbles")
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Naming:
     renames: Mapping[str, str] = field(default_factory=dict)
     otherwise: tuple[Segment, ...] = ()
     defaults: Mapping[str, int] = field(default_factory=DEFAULT_VALUES.copy, repr=False)
+    keeps_scribbles: bool = False
 
     @classmethod
     def parse(cls, given: "Naming | Mapping | str | Path | None") -> "Naming":
@@ -114,7 +115,7 @@ def _is_number(text: str) -> bool:
 
 
 def is_structure(name: str) -> bool:
-    return name_key(name) not in _NOT_STRUCTURES
+    return find_name(name, ("background", *SCRIBBLES)) is None
 
 
 def case_name(file_name: str) -> str:
@@ -154,6 +155,8 @@ def sidecar_naming(path: Path) -> Naming:
 
 def names_note(labels: Labels) -> str:
     """The names as JSON, for formats that have room for a comment but no notion of a segment."""
+    if labels.guessed and labels.values == labels.file_values:
+        return ""  # a guess must not come to pass for a fact
     rows = [[name, value, labels.algorithm(name)] for name, value in labels.values.items()]
     return json.dumps({"proxyseg_segments": rows, "made_by": labels.made_by})
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from proxyseg.lib.errors import InputError
 from proxyseg.lib.imaging.files import checks, nifti
-from proxyseg.lib.imaging.files.naming import Naming, Raster, Segment, is_structure, sidecar_naming
+from proxyseg.lib.imaging.files.naming import SCRIBBLES, Naming, Raster, Segment, is_structure, sidecar_naming
 from proxyseg.lib.imaging.geometry import Grid
 from proxyseg.lib.imaging.labels import Labels, split_labelmap
-from proxyseg.lib.imaging.organs import DEFAULT_VALUES
+from proxyseg.lib.imaging.organs import DEFAULT_VALUES, find_name, standard_name
 from proxyseg.lib.imaging.region import EMPTY
 from proxyseg.lib.imaging.volume import Volume
 
@@ -60,7 +60,9 @@ def read_labels(path: Path, scan: Volume | None = None, naming: Naming | None = 
         if is_raster(path):
             raster = _read_raster(path)
             named = naming if raster.segments or naming.segments else sidecar_naming(path)
-            labels = _name_values(raster, replace(named, defaults=naming.defaults))
+            labels = _name_values(
+                raster, replace(named, defaults=naming.defaults, keeps_scribbles=naming.keeps_scribbles)
+            )
         elif path.suffix.lower() == ".bin" and scan:
             labels = _name_values(_read_bytes(path, scan.grid), naming)
         else:
@@ -98,11 +100,16 @@ def _name_values(raster: Raster, naming: Naming) -> Labels:
         (segment.name, found.get(place, EMPTY), segment.algorithm)
         for place, segments in named.items()
         for segment in segments
-        if is_structure(segment.name)
+        if is_structure(segment.name) or (naming.keeps_scribbles and find_name(segment.name, SCRIBBLES))
     )
     labels = Labels.gather(raster.grid, parts)
+    file_values = {standard_name(each.name): value for (_, value), row in named.items() for each in row}
     return replace(
-        labels, guessed=not segments, made_by=raster.made_by, unnamed=tuple(value for _, value in unnamed)
+        labels,
+        file_values=file_values,
+        guessed=not segments,
+        made_by=raster.made_by,
+        unnamed=tuple(value for _, value in unnamed),
     )
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxyseg.lib.engine.unet import FOLD, SUBPIXELS, Architecture
+from proxyseg.lib.engine.unet import FOLD, SUBPIXELS, Architecture, UNet
 
 POSITION_CHANNELS = 2
 
@@ -44,6 +44,9 @@ class Plan:
     patch: tuple[int, int, int]
     batch: int
     architecture: Architecture
+
+    def build(self) -> UNet:
+        return UNet(self.architecture)
 
 
 def make_plan(fingerprint: Fingerprint, organs: tuple[str, ...], budget: Budget) -> Plan:

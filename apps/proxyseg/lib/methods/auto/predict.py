@@ -59,12 +59,12 @@ def _features(model: Model[Plan], inputs: Tensor) -> Tensor:
     depth, multiple = inputs.shape[1], int(model.plan.architecture.multiple[0])
     slabs = -(-inputs[0].numel() // SLAB_VOXELS)
     if slabs == 1:
-        return model.features(inputs)
+        return model.network.features(inputs)
     step, overlap = (-(-size // multiple) * multiple for size in (-(-depth // slabs), SLAB_OVERLAP))
     features = model.network.head.weight.new_empty(*inputs.shape[1:], model.network.head.in_features)
     for first in range(0, depth, step):
         start = max(0, first - overlap)
-        slab = model.features(inputs[:, start : first + step + overlap])
+        slab = model.network.features(inputs[:, start : first + step + overlap])
         features[first : first + step] = slab[first - start :][:step]
     return features
 

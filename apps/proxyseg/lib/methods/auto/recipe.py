@@ -16,7 +16,6 @@ from proxyseg.lib.engine.augment import (
 )
 from proxyseg.lib.engine.cases import Case
 from proxyseg.lib.engine.losses import supervised_loss
-from proxyseg.lib.engine.unet import UNet
 from proxyseg.lib.methods.auto.network import network_input
 from proxyseg.lib.methods.auto.plan import Plan
 
@@ -25,7 +24,7 @@ class SegmenterRecipe:
     def __init__(self, plan: Plan, cases: Sequence[Case]) -> None:
         self.plan, self.cases = plan, cases
         self.spacing = np.array(plan.spacing)
-        self.network = UNet(plan.architecture)
+        self.network = plan.build()
 
     def batch(self, rng: Generator) -> tuple[Tensor, ...]:
         # Only the last patch may lack organs, so that each step learns something about them.

@@ -47,7 +47,7 @@ class ClickSession:
             start = Clicked(self._unknown_structure(current))
         else:
             start = self._structure_under_click(known, current)
-        return Clicked(self._obeying(self._corrected(current | start.region)), start.organ)
+        return Clicked(self._obeying(self.corrected(current | start.region)), start.organ)
 
     def _structure_under_click(self, named: str | None, current: Region) -> Clicked:
         click, organs = self.clicks.inside[0], self.organs
@@ -85,7 +85,7 @@ class ClickSession:
             local &= self._ball(click, NEAR_MM)
         return local | self._ball(click, SPOT_MM)
 
-    def _corrected(self, start: Region) -> Region:
+    def corrected(self, start: Region) -> Region:
         """Clients send the two kinds of click as separate lists, so their order is unknown.
 
         Each kind therefore works on the start by itself, which also lets a new click reuse the

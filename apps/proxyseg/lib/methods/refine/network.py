@@ -7,31 +7,49 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from proxyseg.lib.engine.unet import FOLD, SUBPIXELS, Architecture, fold
+from proxyseg.lib.engine.shapes import ASPECT
+from proxyseg.lib.engine.unet import SUBPIXELS, Architecture, UNet, fold
+from proxyseg.lib.methods.mai.linear import blend, blend_weights, interpolate_depth
 
-# A view's slices are twice as thick as its pixels are wide, so that folding makes cubes.
-ASPECT = np.array((FOLD, 1, 1))
+IMAGE_GAIN = 4
 CLICK_REACH_PIXELS = 5
 ARCHITECTURE = Architecture(4 * SUBPIXELS, 2, (16, 32, 64, 96), ((2, 2, 2),) * 3)
 
 
 @dataclass(frozen=True)
 class RefinerPlan:
-    """Views are trained at every pixel size in `pixel_mm`; `window` applies to CT."""
+    """Views are trained at every pixel size in the two ranges; `window` applies to CT."""
 
     window: tuple[float, float] = (-125, 275)
     pixel_mm: tuple[float, float] = (0.8, 3.6)
+    drawing_pixel_mm: tuple[float, float] = (1.1, 2.7)
     patch: tuple[int, int, int] = (32, 64, 64)
-    batch: int = 6
+    batch: int = 5
     architecture: Architecture = ARCHITECTURE
 
+    def build(self) -> UNet:
+        return UNet(self.architecture)
 
-def network_input(
+
+def click_input(
     image: Tensor, prior: Tensor, inside: Iterable[np.ndarray], outside: Iterable[np.ndarray]
 ) -> Tensor:
     """Clicks are (z, y, x) positions in the view's voxels."""
     hints = (_nearness(points, image.shape) * 4 for points in (inside, outside))
-    return fold(torch.stack([image * 4, prior.float(), *hints])[None])[0]
+    return _folded(image, prior, *hints)
+
+
+def drawing_input(image: Tensor, masks: Tensor, drawn: np.ndarray) -> Tensor:
+    """`masks` are the view's slices at `drawn`. Each speaks for those up to the next, ever more faintly."""
+    count = len(image)
+    distance = (torch.arange(count)[:, None] - torch.from_numpy(drawn)).abs()
+    voice = (blend_weights(drawn, count) > 0) * 3 / (1 + distance / 2)
+    prior = 0.5 + (interpolate_depth(masks, drawn, count) / 8).tanh() * 1.5
+    return _folded(image, prior, blend(voice, masks), blend(voice, ~masks))
+
+
+def _folded(image: Tensor, prior: Tensor, *hints: Tensor) -> Tensor:
+    return fold(torch.stack([image * IMAGE_GAIN, prior.float(), *hints])[None])[0]
 
 
 def _nearness(points: Iterable[np.ndarray], shape: torch.Size) -> Tensor:

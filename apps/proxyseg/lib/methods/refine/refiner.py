@@ -12,13 +12,13 @@ from scipy import ndimage
 from torch import Tensor
 
 from proxyseg.lib.engine.models import Model
+from proxyseg.lib.engine.shapes import ASPECT, soften
 from proxyseg.lib.imaging.lattice import Lattice
 from proxyseg.lib.imaging.region import EMPTY, Index, Region, starts
 from proxyseg.lib.imaging.resample import positive_region, resample
 from proxyseg.lib.imaging.volume import Volume
 from proxyseg.lib.methods.refine.clicks import Clicks
-from proxyseg.lib.methods.refine.network import ASPECT, RefinerPlan, network_input
-from proxyseg.lib.methods.refine.shapes import soften
+from proxyseg.lib.methods.refine.network import RefinerPlan, click_input
 
 MEMORY_BYTES = 12 << 20
 SURE_MARGIN = 4.0
@@ -89,7 +89,7 @@ class Refiner:
         source = self.scan.lattice
         image = resample(self.scan.canonical, source, view, self.window)
         prior = resample(mask.mask, source[mask.box], view) > 0.5
-        features = self.model.features(network_input(image, soften(prior), inside, outside))
+        features = self.model.network.features(click_input(image, soften(prior), inside, outside))
         background, foreground = self.model.network.logits(features).cpu()
         margin = (foreground - background if adding else background - foreground).clamp_(
             -SURE_MARGIN, SURE_MARGIN

@@ -26,7 +26,7 @@ from proxyseg.lib.server.routes.common import (
     parse_object,
     receive,
 )
-from proxyseg.lib.server.tasks import Job, Result, requested_modality
+from proxyseg.lib.server.tasks import Job, Result, is_true, requested_modality
 from proxyseg.lib.workspace.catalogue import Source
 
 router = APIRouter(include_in_schema=False)
@@ -56,7 +56,7 @@ def infer(
     task, given = app.task(model), parse_object(params)
     if given.get("image", image) != image:
         raise InputError("params may not name an image. Give its id in the query, as ?image=ID.")
-    save = str(given.get("save_label")).lower() == "true"
+    save = is_true(given.get("save_label"))
     if save and (given.get("label_tag", PREDICTED) != PREDICTED or file or session_id):
         raise InputError(
             f"save_label stores a listed scan's prediction under the tag {PREDICTED}, and no other."

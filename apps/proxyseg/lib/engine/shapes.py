@@ -1,4 +1,4 @@
-"""Structures beyond the labelled organs, so that the refiner learns shapes and not just anatomy."""
+"""Structures beyond the labelled organs, so that networks learn shapes and not just anatomy."""
 
 from functools import cache
 
@@ -9,7 +9,10 @@ from scipy import ndimage
 from torch import Tensor
 
 from proxyseg.lib.engine.augment import smooth_noise
-from proxyseg.lib.methods.refine.network import ASPECT
+from proxyseg.lib.engine.unet import FOLD
+
+# A view's slices are twice as thick as its pixels are wide, so that folding makes cubes.
+ASPECT = np.array((FOLD, 1, 1))
 
 
 @cache
@@ -30,11 +33,12 @@ def blob(rng: Generator, shape: tuple[int, ...], centre: np.ndarray, radius: flo
     return radius * (1 + lumps) - distance.view(shape)
 
 
-def tube(rng: Generator, shape: tuple[int, ...]) -> Tensor:
-    """Depth in pixels below the surface of a winding tube through the view's centre."""
+def tube(rng: Generator, shape: tuple[int, ...], scatter: float = 0) -> Tensor:
+    """Depth in pixels below the surface of a winding tube, about `scatter` from the view's centre."""
     bends = smooth_noise(rng, (3, 4, 4, 4), shape) * rng.uniform(1, 7)
     positions = _positions(shape) + bends
     positions -= positions[(slice(None), *(slice(n // 2, n // 2 + 1) for n in shape))].clone()
+    positions += torch.from_numpy(rng.normal(0, scatter, (3, 1, 1, 1))).float()
     rotation = torch.from_numpy(np.linalg.qr(rng.normal(size=(3, 3)))[0]).float()
     along, *across = (rotation @ positions.flatten(1)).view(3, *shape)
     beyond_end = (along.abs() - rng.uniform(10, 50)).clamp_min(0)
@@ -53,6 +57,19 @@ def paint(image: Tensor, depth: Tensor, rng: Generator) -> None:
     if rng.random() < 0.2:
         fill += (rng.uniform(1.5, 3) - depth).sigmoid() * rng.normal(0, 0.2)
     image.lerp_(fill, cover).clamp_(0, 1)
+
+
+def paint_bowel(image: Tensor, depth: Tensor, rng: Generator) -> None:
+    """Draw tubes that lie in fat, with a wall around pockets of gas, fluid and contrast agent."""
+    shape = tuple(image.shape)
+    filling, fat = smooth_noise(rng, (2, 7, 9, 9), shape)
+    gas = ((filling + rng.uniform(-1.5, 0.5)) * 8).sigmoid()
+    lumen = (rng.choice((0.35, 0.45, 0.9)) + 0.05 * filling) * (1 - gas)
+    wall = (rng.uniform(1, 3) - depth).mul_(2).sigmoid()
+    grain = (image - soften(image)).clamp_(-0.04, 0.04)
+    image.lerp_(grain + rng.uniform(0.03, 0.15), (depth + 3 * fat + rng.uniform(0, 5)).sigmoid())
+    image.lerp_(grain + lumen * (1 - wall) + rng.uniform(0.3, 0.55) * wall, (2 * depth).sigmoid())
+    image.clamp_(0, 1)
 
 
 @cache

@@ -1,0 +1,196 @@
+"""Filling every structure of a sparsely drawn labelmap."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from platformdirs import user_cache_path
+
+from proxyseg.lib.api.scans import OpenScan
+from proxyseg.lib.errors import InputError
+from proxyseg.lib.imaging.drawing import PLANES, Drawing, on_slices
+from proxyseg.lib.imaging.files.naming import SCRIBBLES, is_structure
+from proxyseg.lib.imaging.labels import Algorithm, Labels
+from proxyseg.lib.imaging.organs import find_name, standard_name
+from proxyseg.lib.imaging.region import EMPTY, Region
+from proxyseg.lib.methods.mai.predict import estimate_with_mai
+from proxyseg.lib.methods.mai.view import Estimator, Stack, estimate_linearly
+from proxyseg.lib.methods.refine.between import agreement, estimate_with_refiner
+from proxyseg.lib.methods.refine.click import ClickSession
+from proxyseg.lib.methods.refine.fill import Filled, fill
+from proxyseg.lib.methods.refine.scribbles import Scribbles
+from proxyseg.lib.workspace.fills import FillMemory
+
+MODELS_BY_METHOD = {"interpolate": ("segmenter", "refiner"), "mai": ("mai",), "linear": ()}
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Slices are counted from 0 along the image's own `axis`: i, j or k."""
+
+    plane: str
+    axis: str
+    drawn_slices: list[int]
+    confidence: dict[int, float]
+    suggested_slice: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Interpolated(Labels):
+    """With advice for each structure that has drawn slices."""
+
+    advice: Mapping[str, Advice] = field(default_factory=dict, repr=False)
+
+    @property
+    def values(self) -> dict[str, int]:
+        """As in the drawing's file, unless its layers gave two structures one value."""
+        kept = {name: self.file_values.get(name, 0) for name in self.regions}
+        return kept if all(kept.values()) and len(set(kept.values())) == len(kept) else super().values
+
+
+@dataclass(frozen=True)
+class Filling:
+    """`empty` lists slices that hold nothing; outside `bounds`, nothing changes."""
+
+    opened: OpenScan
+    method: str = "interpolate"
+    extend: bool = False
+    empty: Sequence[int] = ()
+    bounds: Region | None = None
+    memory: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.method not in MODELS_BY_METHOD:
+            raise InputError(f"The method must be one of {', '.join(MODELS_BY_METHOD)}, not {self.method!r}.")
+
+    def __call__(self, sparse: Labels, organ: str | None = None) -> Interpolated:
+        """`sparse` is on the scan's grid. Structures other than `organ`, if it is given, stay as they are."""
+        grid = self.opened.scan.grid
+        if organ and sparse.guessed and len(sparse.present) == 1:
+            sparse = sparse.renamed({next(iter(sparse.present)): organ})
+        everything = {name: grid.canonical.from_source(region) for name, region in sparse.regions.items()}
+        scribbles = Scribbles(
+            *(everything.get(find_name(name, everything) or "", EMPTY) for name in SCRIBBLES)
+        )
+        drawn = {name: region for name, region in everything.items() if is_structure(name)}
+        chosen = _choose(drawn, organ, scribbles)
+        if len(chosen) > 1 and (scribbles or len(self.empty)):
+            raise InputError(f"Name the structure that is scribbled on or marked: {', '.join(chosen)}.")
+
+        whole, advice = dict(drawn), {}
+        # Where two fills meet, the smaller structure wins, as it does in every flat labelmap.
+        for name in sorted(chosen, key=lambda name: drawn[name].size):
+            # Structures that are drawn overlapping, as a tumour and its liver, may go on doing so.
+            others = Region.union(whole[n] for n in drawn if n != name and not drawn[n] & drawn[name])
+            whole[name], filled = self._structure(name, drawn[name], others, scribbles, sparse.guessed)
+            if filled:
+                advice[name] = self._advice(filled)
+        return Interpolated(
+            grid,
+            {
+                name: grid.canonical.to_source(whole[name]) if name in chosen else sparse.regions[name]
+                for name in whole
+            },
+            {**sparse.algorithms, **dict.fromkeys(chosen, Algorithm.SEMIAUTOMATIC)},
+            guessed=sparse.guessed and not organ,
+            made_by=self.opened.models.describe(*MODELS_BY_METHOD[self.method]),
+            files=(*sparse.files, *self.opened.scan.files),
+            file_values=sparse.file_values,
+            advice=advice,
+        )
+
+    def _structure(
+        self, name: str, current: Region, others: Region, scribbles: Scribbles, guessed: bool
+    ) -> tuple[Region, Filled | None]:
+        scan = self.opened.scan
+        if not current:
+            clicked = ClickSession(self.opened.refiner, self.opened.prepare_clicks(), scribbles.as_clicks())
+            found, strokes = clicked.segment(name).region, Drawing.find(scribbles.inside)
+            # Rough strokes ask for the structure under them. Those that cover it are drawn slices.
+            if 2 * scribbles.inside.size < on_slices(strokes.turned(found), strokes.slices).size:
+                return self._finished(found, current, others, scribbles), None
+            current = scribbles.inside
+
+        memory = FillMemory(self.memory or user_cache_path("proxyseg") / "fills", scan.fingerprint)
+        drawing = memory.recall(current, others | scribbles.inside | scribbles.outside) or Drawing.find(
+            current
+        )
+        drawing = scribbles.completing(drawing.with_slices(self._empty_slices(drawing.axis)), scan)
+        if not on_slices(drawing.region, drawing.slices):
+            raise InputError(f"No slice of {name} is filled in. Paint the whole of it on a slice.")
+        automatic = self._automatic(name, drawing, guessed)
+        filled = fill(scan, drawing, self._estimator(automatic), automatic, self.extend)
+
+        region = drawing.turned(filled.region | drawing.region)
+        if scribbles:
+            region = ClickSession(self.opened.refiner, {}, scribbles.as_clicks(region)).corrected(region)
+        region = drawing.turned(on_slices(drawing.turned(region), filled.confidence))
+        region = self._finished(region, current, others, scribbles) | drawing.turned(drawing.region)
+        memory.remember(drawing, drawing.turned(region))
+        return region, filled
+
+    def _finished(self, region: Region, current: Region, others: Region, scribbles: Scribbles) -> Region:
+        if self.bounds is not None:
+            bounds = self.opened.scan.grid.canonical.from_source(self.bounds)
+            region = (region & bounds) | (current - bounds)
+        return (region - others - scribbles.outside) | scribbles.inside
+
+    def _empty_slices(self, axis: int) -> np.ndarray:
+        positions = self.opened.scan.grid.canonical.slice_positions(axis)
+        if wrong := [at for at in self.empty if at not in range(len(positions))]:
+            raise InputError(
+                f"There is no {PLANES[axis]} slice {wrong[0]!r:.40}: they run from 0 to {len(positions) - 1}."
+            )
+        return positions[[int(at) for at in self.empty]]
+
+    def _automatic(self, name: str, drawing: Drawing, guessed: bool) -> Region:
+        """The organ that best fits the drawing. For a name that `auto` lacks, it is not even run."""
+        is_known = guessed or find_name(name, self.opened.models.segmenter.plan.organs)
+        if self.method != "interpolate" or not is_known:
+            return EMPTY
+        stack = Stack.between(self.opened.scan, drawing)
+        organs = self.opened.prepare_clicks().values()
+        return max(organs, key=lambda organ: agreement(drawing.turned(organ), stack), default=EMPTY)
+
+    def _estimator(self, automatic: Region) -> Estimator:
+        if self.method == "interpolate":
+            return partial(estimate_with_refiner, self.opened.models.refiner, automatic)
+        return (
+            partial(estimate_with_mai, self.opened.models.mai) if self.method == "mai" else estimate_linearly
+        )
+
+    def _advice(self, filled: Filled) -> Advice:
+        canonical, drawing = self.opened.scan.grid.canonical, filled.drawing
+        positions = dict(enumerate(canonical.slice_positions(drawing.axis).tolist()))
+        drawn = [index for index, at in positions.items() if at in drawing.slices]
+        undrawn = {
+            index: round(filled.confidence[at], 3)
+            for index, at in positions.items()
+            if at in filled.confidence
+        }
+        return Advice(
+            PLANES[drawing.axis],
+            "kji"[canonical.axes[drawing.axis]],
+            drawn,
+            dict(sorted((undrawn | dict.fromkeys(drawn, 1.0)).items())),
+            max(undrawn, key=lambda index: filled.worth_drawing(positions[index]), default=None),
+        )
+
+
+def _choose(drawn: Mapping[str, Region], organ: str | None, scribbles: Scribbles) -> list[str]:
+    present = [name for name, region in drawn.items() if region]
+    if not (present or scribbles.inside):
+        raise InputError("The drawing is empty. Paint the structure on at least one slice.")
+    if not organ and present:
+        return present
+    if not organ:
+        raise InputError("Name the structure that the scribbles are for.")
+    name = find_name(standard_name(organ), drawn)
+    if name is None or not (drawn[name] or scribbles.inside):
+        listed = (
+            f"The drawing holds {', '.join(present)}." if present else "Name one of the labelmap's segments."
+        )
+        raise InputError(f"No slice of {organ:.80} is drawn. {listed}")
+    return [name]

@@ -1,0 +1,108 @@
+"""Views of single structures, for networks that are told what to outline and need not know it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from proxyseg.lib.engine import shapes
+from proxyseg.lib.engine.augment import Patch, Shape, draw_patch, pick, vary_appearance
+from proxyseg.lib.engine.cases import Case
+from proxyseg.lib.engine.losses import IGNORE
+
+LEAST_VOXELS = 30
+AIR = 0.04
+
+
+class Structures:
+    """Draws an image, and in it an organ, a painted shape or a piece of unlabelled tissue."""
+
+    def __init__(self, cases: Sequence[Case], shape: Shape) -> None:
+        self.cases, self.shape = cases, shape
+        self.middle = np.array(shape) // 2
+
+    def around_click(self, rng: Generator, pixel_mm: float) -> tuple[Patch, Tensor, str]:
+        """At any tilt, with slices twice as thick as pixels are wide."""
+        kind = rng.choice(("organ", "painted", "tissue"), p=(0.7, 0.16, 0.14))
+        case, value, centre = self._spot(rng, pixel_mm, anywhere=kind == "tissue")
+        patch = draw_patch(case, rng, centre, self.shape, pixel_mm * shapes.ASPECT)
+        return patch, self._structure(patch, kind, value, rng), kind
+
+    def in_slices(self, rng: Generator, pixel_mm: float) -> tuple[Patch, Tensor]:
+        """As people draw: mostly on the scan's own axial slices, at times coronal or sagittal."""
+        kind = rng.choice(("organ", "organs", "loops", "painted"), p=(0.76, 0.06, 0.13, 0.05))
+        case, value, centre = self._spot(rng, pixel_mm, anywhere=False)
+        axes = [(0, 1, 2), (1, 0, 2), (2, 0, 1)][rng.choice(3, p=(0.88, 0.07, 0.05))]
+        step = case.spacing[0] * (2 if case.spacing[0] < 3.1 and rng.random() < 0.25 else 1)
+        if axes[0]:
+            step = rng.uniform(1, 4)
+        elif case.organ_points:
+            level = np.mean([centre[0], case.organ_points[value][:, 0].mean()])
+            centre[0] = case.spacing[0] * round(level / case.spacing[0]) + step / 2
+        order = np.argsort(axes)
+        shape, spacing = np.array(self.shape)[order], np.array((step, pixel_mm, pixel_mm))[order]
+        patch = draw_patch(case, rng, centre, tuple(shape.tolist()), spacing, level=not axes[0])
+        flips = np.flatnonzero(rng.random(3) < (0.15, 0.05, 0.1)).tolist()
+        patch.image, patch.labels = (
+            each.permute(axes).flip(flips).contiguous() for each in (patch.image, patch.labels)
+        )
+        return patch, self._structure(patch, kind, value, rng)
+
+    def _spot(self, rng: Generator, pixel_mm: float, anywhere: bool) -> tuple[Case, int, np.ndarray]:
+        shares = np.array([min(len(case.organ_points), 5) + 0.1 for case in self.cases])
+        case = self.cases[rng.choice(len(shares), p=shares / shares.sum())]
+        # Large organs have more outline to learn.
+        sizes = np.array([len(points) for points in case.organ_points.values()]) ** 0.2
+        value = int(rng.choice(list(case.organ_points), p=sizes / sizes.sum())) if len(sizes) else IGNORE
+        if anywhere or not case.organ_points:
+            return case, value, rng.uniform(0.15, 0.85, 3) * case.extent
+        return case, value, rng.choice(case.organ_points[value]) + rng.normal(0, 3 * pixel_mm, 3)
+
+    def _structure(self, patch: Patch, kind: str, value: int, rng: Generator) -> Tensor:
+        """Its mask, which is empty if it came out too small. The patch's look is varied too."""
+        if kind in ("organ", "organs"):
+            truth = patch.labels == value
+            if kind == "organs":
+                truth |= patch.labels == int(rng.integers(1, 9))
+        elif kind == "tissue":
+            truth = self._tissue(patch, rng)
+        else:
+            truth = self._loops(patch, rng) if kind == "loops" else self._painted(patch, rng)
+            patch.labels[truth] = 0
+        if truth.sum() < LEAST_VOXELS:
+            return torch.zeros_like(truth)
+        vary_appearance(patch, rng)
+        return truth
+
+    def _painted(self, patch: Patch, rng: Generator) -> Tensor:
+        if rng.random() < 0.7:
+            radius = np.exp(rng.uniform(1.1, 3.2))
+            depth = shapes.blob(rng, self.shape, self.middle + rng.normal(0, 2, 3), radius)
+        else:
+            depth = shapes.tube(rng, self.shape)
+        shapes.paint(patch.image, depth, rng)
+        return depth > 0
+
+    def _loops(self, patch: Patch, rng: Generator) -> Tensor:
+        """Winding, branching tubes in fat, several to a slice, as bowel is."""
+        tubes = [shapes.tube(rng, self.shape, scatter=12) for _ in range(rng.integers(2, 5))]
+        depth = torch.stack(tubes).amax(0)
+        shapes.paint_bowel(patch.image, depth, rng)
+        return depth > 0
+
+    def _tissue(self, patch: Patch, rng: Generator) -> Tensor:
+        """An unlabelled structure that stands apart; in air there is only the clicked spot."""
+        central = tuple(slice(at // 2, at * 3 // 2) for at in self.middle)
+        if patch.image[tuple(self.middle)] < AIR and rng.random() < 0.15:
+            return (shapes.blob(rng, self.shape, self.middle, 4) > 0) & (patch.image < 2 * AIR)
+        candidates = (patch.image[central] - 0.25).clamp_min(0) ** 2 * (patch.labels[central] == 0)
+        for seed in pick(candidates, rng, 3):
+            piece = torch.from_numpy(
+                shapes.like_its_neighbours(patch.image, tuple(seed + self.middle // 2), rng)
+            )
+            size = int(piece.sum())
+            if LEAST_VOXELS < size < piece.numel() / 8 and patch.labels[piece].count_nonzero() < size / 20:
+                return piece
+        return torch.zeros(self.shape, dtype=torch.bool)
