@@ -46,7 +46,9 @@ def drawn_slices(truth):
 def fill_between_slices(sparse):
     """The ITK filter behind Slicer's tool."""
     image = itk.image_from_array(np.pad(sparse.mask, 1).astype(np.uint8))
-    filled = itk.array_from_image(itk.morphological_contour_interpolator(image, axis=2))
+    filled = itk.array_from_image(
+        itk.morphological_contour_interpolator(image, axis=2, use_distance_transform=False)
+    )
     return Region.of(filled[1:-1, 1:-1, 1:-1], sparse.start)
 
 

@@ -282,9 +282,13 @@ def test_bad_requests_are_named(params, cause, server, truth, tmp_path):
 
 
 def test_linear_interpolation_moves_an_outline_evenly():
-    masks = torch.arange(30) < torch.tensor([5, 25])[:, None, None]
-    widths = (interpolate_depth(masks, np.array([0, 4]), 5) > 0).sum((1, 2))
-    assert widths.tolist() == [5, 10, 15, 20, 25]
+    masks = torch.arange(60) < torch.tensor([32, 40])[:, None, None]
+    assert (interpolate_depth(masks, np.array([0, 4]), 5) > 0).sum((1, 2)).tolist() == [32, 34, 36, 38, 40]
+
+
+def test_a_small_outline_does_not_erase_a_large_one_beside_it():
+    masks = torch.stack([torch.arange(90) < 30, torch.arange(90) > 87])[:, None]
+    assert (interpolate_depth(masks, np.array([0, 4]), 5)[2, 0, :25] > 0).all()
 
 
 def test_the_papers_loss_and_schedule():

@@ -10,6 +10,7 @@ import numpy as np
 from proxyseg.lib.engine.losses import IGNORE
 
 ARRAYS = ("image", "enhancement", "labels")
+CHANGE_MM = 12
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,13 @@ class Case:
         step = np.multiply(self.spacing, (1, 3, 3))
         values = [int(value) for value in np.unique(sparse) if value not in (0, IGNORE)]
         return {value: np.argwhere(sparse == value) * step for value in values}
+
+    @cached_property
+    def organ_changes(self) -> dict[int, float]:
+        """The share of each organ that is no longer organ `CHANGE_MM` further up."""
+        sparse, step = self.labels[:, ::3, ::3], max(1, round(CHANGE_MM / self.spacing[0]))
+        kept = np.bincount(sparse[step:][sparse[step:] == sparse[:-step]], minlength=256)
+        return {value: 1 - kept[value] / len(points) for value, points in self.organ_points.items()}
 
     @property
     def extent(self) -> np.ndarray:

@@ -51,10 +51,12 @@ class Structures:
         return patch, self._structure(patch, kind, value, rng)
 
     def _spot(self, rng: Generator, pixel_mm: float, anywhere: bool) -> tuple[Case, int, np.ndarray]:
-        shares = np.array([min(len(case.organ_points), 5) + 0.1 for case in self.cases])
+        shares = np.array([len(case.organ_points) + 0.1 for case in self.cases])
         case = self.cases[rng.choice(len(shares), p=shares / shares.sum())]
-        # Large organs have more outline to learn.
-        sizes = np.array([len(points) for points in case.organ_points.values()]) ** 0.2
+        # Large organs, and those that change from slice to slice, have more to teach.
+        sizes = np.array(
+            [len(each) ** 0.33 * case.organ_changes[at] for at, each in case.organ_points.items()]
+        )
         value = int(rng.choice(list(case.organ_points), p=sizes / sizes.sum())) if len(sizes) else IGNORE
         if anywhere or not case.organ_points:
             return case, value, rng.uniform(0.15, 0.85, 3) * case.extent

@@ -6,15 +6,17 @@ from numpy.random import Generator
 from scipy import ndimage
 from torch import Tensor
 
-# How far outside an empty slice counts as being, and how fast an outline shrinks past the last one.
-EMPTY_DEPTH_PIXELS = 10
+# How far from an outline a slice without one counts as being.
+BLANK_DEPTH_PIXELS = 10
+LEAST_CAP_PIXELS = 3
+# How much an outline shrinks with each slice past the outermost drawn one.
 TAPER_PIXELS = 1.5
 
 
 def signed_depth(mask: np.ndarray) -> np.ndarray:
     """Pixels from one slice's outline: positive inside, and negative outside."""
     if mask.all() or not mask.any():
-        return np.where(mask, EMPTY_DEPTH_PIXELS, -EMPTY_DEPTH_PIXELS).astype(np.float32)
+        return np.where(mask, BLANK_DEPTH_PIXELS, -BLANK_DEPTH_PIXELS).astype(np.float32)
     inside, outside = (ndimage.distance_transform_edt(side) for side in (mask, ~mask))
     return np.where(mask, inside - 0.5, 0.5 - outside).astype(np.float32)
 
@@ -32,6 +34,9 @@ def blend(weights: Tensor, planes: Tensor) -> Tensor:
 def interpolate_depth(masks: Tensor, drawn: np.ndarray, count: int) -> Tensor:
     """The signed depth in each of `count` slices, given the masks of those at `drawn`."""
     depths = torch.from_numpy(np.stack([signed_depth(mask) for mask in masks.numpy()]))
+    # Unless distances outside are capped, a small outline erases a large one that lies beside it.
+    cap = (depths.amax((1, 2), keepdim=True) / 2).clamp_min(LEAST_CAP_PIXELS)
+    depths = depths.maximum(-cap).where(masks.any(2, True).any(1, True), depths)
     slices = torch.arange(count)
     beyond = (slices - slices.clamp(drawn[0], drawn[-1])).abs()
     return blend(blend_weights(drawn, count), depths) - TAPER_PIXELS * beyond[:, None, None]

@@ -8,7 +8,7 @@ from proxyseg.lib.methods.mai.view import Estimate, Stack, View
 
 MARGIN_PIXELS = 8
 SLICES_AT_ONCE = 4
-# The closing network sees only the boundary, which says nothing of pixels farther from it than this.
+# The closing network sees only the boundary, which says nothing of pixels deeper within it than this.
 REACH_PIXELS = 14
 
 
@@ -18,7 +18,7 @@ def estimate_with_mai(model: Model[MaiPlan], stack: Stack) -> Estimate:
     pixel_mm = max(model.plan.pixel_mm, stack.width_mm.max() / (CLOSING_PATCH - 2 * MARGIN_PIXELS))
     view = View(stack, pixel_mm, (CLOSING_PATCH, CLOSING_PATCH))
     image, depth = view.image(model.plan.window), view.linear_depth()
-    logits = depth - depth.clamp(-REACH_PIXELS, REACH_PIXELS)
+    logits = (depth - REACH_PIXELS).clamp_min(0)
     undrawn = torch.tensor([at for at in range(len(depth)) if at not in view.drawn], dtype=torch.long)
     device = model.network.steps.device
     for chosen in undrawn.split(SLICES_AT_ONCE) if len(undrawn) else ():
