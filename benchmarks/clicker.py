@@ -1,14 +1,14 @@
 """A simulated annotator."""
 
 import numpy as np
-from scipy import ndimage
+from edt import edt
 
 from proxyseg.lib.measure.overlap import dice
 
 
 def depth(region, grid):
     """Millimetres from the outline, over the region's box."""
-    return ndimage.distance_transform_edt(np.pad(region.mask, 1), grid.spacing)[1:-1, 1:-1, 1:-1]
+    return edt(np.ascontiguousarray(region.mask), grid.spacing, black_border=True)
 
 
 def first_clicks(truth, grid, count, rng):

@@ -89,6 +89,7 @@ def test_slabs_agree_with_one_pass(opened, scan, monkeypatch):
     assert_large_organs(proxyseg.segment(scan), opened.segment().__getitem__, 0.98)
 
 
+@pytest.mark.skipif(not torch.ops.mkldnn._is_mkldnn_bf16_supported(), reason="this CPU cannot run bfloat16")
 def test_bfloat16_agrees_with_float32(scan):
     results = [
         predict.segment_organs(scan, load_model(SHIPPED / "segmenter", Plan, each))

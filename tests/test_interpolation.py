@@ -275,7 +275,7 @@ def test_scribbles_alone_are_drawn_slices_or_rough_strokes(server, truth, tmp_pa
     ],
 )
 def test_bad_requests_are_named(params, cause, server, truth, tmp_path):
-    path = save(tmp_path / "label.nii.gz", sparse(truth["liver"])[0].astype(np.uint8), truth.grid)
+    path = save(tmp_path / "label.nii.gz", sparse(truth["liver"])[0] * np.uint8(5), truth.grid)
     files = {"label": (path.name, path.read_bytes())} if params else {}
     reply = requests.post(f"{server.url}/infer/mai?image=scan1", {"params": json.dumps(params)}, files=files)
     assert reply.status_code == 400 and cause in reply.text

@@ -68,7 +68,8 @@ class Filling:
     def __call__(self, sparse: Labels, organ: str | None = None) -> Interpolated:
         """`sparse` is on the scan's grid. Structures other than `organ`, if it is given, stay as they are."""
         grid = self.opened.scan.grid
-        if organ and sparse.guessed and len(sparse.present) == 1:
+        if organ and sparse.guessed and list(sparse.file_values.values()) in ([1], [255]):
+            # A plain binary mask is of whatever the user says.
             sparse = sparse.renamed({next(iter(sparse.present)): organ})
         everything = {name: grid.canonical.from_source(region) for name, region in sparse.regions.items()}
         scribbles = Scribbles(

@@ -104,7 +104,9 @@ def _signature(chosen: Chosen, *settings: str) -> str:
     digest = hashlib.sha256(repr(settings).encode())
     for _, scan in chosen:
         digest.update(
-            repr((scan.name, scan.naming.segments, scan.image.is_file() and scan.image.stat().st_size)).encode()
+            repr(
+                (scan.name, scan.naming.segments, scan.image.is_file() and scan.image.stat().st_size)
+            ).encode()
         )
         digest.update(scan.labelmap.read_bytes())
     return digest.hexdigest()

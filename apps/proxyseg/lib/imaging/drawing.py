@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from proxyseg.lib.imaging.region import EMPTY, Region
 
 PLANES = ("axial", "coronal", "sagittal")
+ROUNDING_SLICES = 3
 
 
 def axis_first(axis: int) -> tuple[int, ...]:
@@ -41,11 +43,18 @@ class Drawing:
         rows = mask[:, 1:] & mask[:, :-1]
         has_area = (rows[:, :, 1:] & rows[:, :, :-1]).any((1, 2))
         beside_blank = np.convolve(np.pad(~occupied, 1, constant_values=True), (1, 0, 1), "valid")
-        return cls(axis, region, np.flatnonzero(has_area | occupied & (beside_blank > 1)) + region.start[0])
+        drawn = has_area | occupied & (beside_blank > 1)
+        # Between two pieces that round off, as a finished pair of kidneys does, nothing is missing.
+        areas = np.pad([np.count_nonzero(plane) for plane in mask], ROUNDING_SLICES)
+        for low, high in pairwise(np.flatnonzero(drawn)):
+            inwards = np.arange(ROUNDING_SLICES + 1)
+            ends = (areas[ROUNDING_SLICES + at] for at in (low - inwards, high + inwards))
+            drawn[low:high] |= all(end.all() and 2 * end[0] < end[-1] for end in ends)
+        return cls(axis, region, np.flatnonzero(drawn) + region.start[0])
 
     def _exposed_voxels(self) -> int:
-        open_sides = sum(~np.isin(self.slices + step, self.slices) for step in (-1, 1))
-        return int(np.sum(open_sides * np.array([self.plane(at).size for at in self.slices])))
+        beside_undrawn = (np.setdiff1d(self.slices + step, self.slices) - step for step in (-1, 1))
+        return sum(self.plane(at).size for slices in beside_undrawn for at in slices)
 
     @property
     def has_gaps(self) -> bool:

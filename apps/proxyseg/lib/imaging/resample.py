@@ -62,9 +62,9 @@ def resample_labels(labels: np.ndarray, source: Lattice, target: Lattice) -> np.
     return labels
 
 
-def positive_region(scores: Tensor, source: Lattice, target: Lattice) -> Region:
+def positive_region(scores: np.ndarray | Tensor, source: Lattice, target: Lattice) -> Region:
     """Where the scores, interpolated onto the target, are above zero."""
-    found = bounding_box((scores > 0).numpy())
+    found = bounding_box(np.asarray(scores) > 0)
     if found is None:
         return EMPTY
     box = target.box_of(source[widened(found, 1, source.shape)])

@@ -54,8 +54,7 @@ def require_names(labels: Labels) -> None:
 
 def _belongs(label: Grid, scan: Grid, may_be_cropped: bool) -> bool:
     """Scans of different patients overlap in space, so overlap alone proves nothing."""
-    even = Grid(scan.shape, scan.affine)
-    low, high = edges = even.reach(label) + 0.5
+    low, high = edges = Grid(scan.shape, scan.affine).reach(Grid(label.shape, label.affine)) + 0.5
     # Another resolution rounds the field of view by up to a voxel of its own.
     steps = np.abs(np.linalg.solve(scan.affine, label.affine)[:3, :3]).max(1)[::-1]
     slack = np.where(np.abs(steps - 1) < 0.01, 0.1, np.maximum(steps, 1))

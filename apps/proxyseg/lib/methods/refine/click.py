@@ -8,6 +8,7 @@ import numpy as np
 from proxyseg.lib.imaging.organs import find_name
 from proxyseg.lib.imaging.region import EMPTY, Index, Region, starts, widened
 from proxyseg.lib.methods.refine.clicks import Clicks
+from proxyseg.lib.methods.refine.lesion import standing_out
 from proxyseg.lib.methods.refine.refiner import CLOSE, MIDDLE, WIDE, Refiner
 
 # A click this near to a mask or a named organ is about it.
@@ -74,16 +75,22 @@ class ClickSession:
         return Clicked(EMPTY if drawn else organs[organ], organ)
 
     def _unknown_structure(self, current: Region) -> Region:
-        """What the refiner alone sees under the first click. Inside an organ, that is not the organ."""
+        """What lies under the first click, without `auto`. Inside an organ, that is not the organ."""
         click = self.clicks.inside[0]
         if self._is_near(click, current, NEAR_MM):
             return EMPTY
         host = next((region for region in self.organs.values() if click in region), EMPTY)
+        scan, window, spot = self.refiner.scan, self.refiner.window, self._ball(click, SPOT_MM)
+        around = self._ball(click, NEAR_MM)
+        if scan.canonical[around.box][around.mask].max() <= window[0]:
+            return spot  # in air, the refiner has nothing to go by
+        if host and (lesion := standing_out(scan, click, host, window)):
+            return lesion | spot
         zooms = (CLOSE, MIDDLE) if host else (CLOSE, MIDDLE, WIDE)
         local, fits = self.refiner.change(EMPTY, click, Clicks((click,), ()), zooms)
         if host and (not fits or (local & host).size > host.size / 2):
-            local &= self._ball(click, NEAR_MM)
-        return local | self._ball(click, SPOT_MM)
+            local &= around
+        return local | spot
 
     def corrected(self, start: Region) -> Region:
         """Clients send the two kinds of click as separate lists, so their order is unknown.

@@ -50,16 +50,18 @@ def earlier_clicks(prior: Tensor, target: Tensor, rng: Generator) -> list[np.nda
 
 
 def _mistake(image: Tensor, truth: Tensor, where: Tensor, rng: Generator) -> Tensor:
-    """A stretch of outline that is off, a missed part, or a leak into tissue that looks alike."""
+    """A stretch of outline that is off, a missed part, or a leak into the tissue beside it."""
     spot = next(iter(pick(where, rng, 1)), np.array(truth.shape) // 2)
-    lump = shapes.blob(rng, tuple(truth.shape), spot, np.exp(rng.uniform(1.6, 3.5))) > 0
-    if rng.random() < 0.2:
+    lump = shapes.blob(rng, tuple(truth.shape), spot, np.exp(rng.uniform(1.8, 3.8))) > 0
+    if rng.random() < 0.15:
         blurred = shapes.soften(truth, int(rng.choice((5, 7, 9))))
         return lump & ((blurred > rng.choice((0.1, 0.9))) != truth)
-    if rng.random() < 0.58:
+    if rng.random() < 0.42:
         return lump & truth
     if rng.random() < 0.8:
-        unlike = (shapes.soften(image) - image[truth].median()).abs()
+        # A leak spreads through one tissue, which need not be the organ's usual one: gas, say.
+        spreading = truth if rng.random() < 0.5 or not (lump & ~truth).any() else lump & ~truth
+        unlike = (shapes.soften(image) - image[spreading].median()).abs()
         lump &= shapes.soften(unlike < rng.uniform(0.1, 0.35)) > 0.5
     return lump & ~truth
 

@@ -12,6 +12,8 @@ from proxyseg.lib.engine.unet import SUBPIXELS, Architecture, UNet, fold
 from proxyseg.lib.methods.mai.linear import blend, blend_weights, interpolate_depth
 
 IMAGE_GAIN = 4
+# A click farther than this from the outline is about a separate piece.
+FARTHEST_CONCESSION_PIXELS = 20
 CLICK_REACH_PIXELS = 5
 ARCHITECTURE = Architecture(4 * SUBPIXELS, 2, (16, 32, 64, 96), ((2, 2, 2),) * 3)
 
@@ -52,12 +54,29 @@ def _folded(image: Tensor, prior: Tensor, *hints: Tensor) -> Tensor:
     return fold(torch.stack([image * IMAGE_GAIN, prior.float(), *hints])[None])[0]
 
 
+def conceding(prior: Tensor, click: np.ndarray, adding: bool) -> Tensor:
+    """The prior with the click's side carved out from the click as far as the outline.
+
+    A click deep in an error says that the error is at least that large. Without this the network
+    trusts the prior, and makes only a small hole.
+    """
+    squared = _squared_distances(click, prior.shape)
+    to_outline = torch.where(prior == adding, squared, torch.inf).min().sqrt()
+    if to_outline > FARTHEST_CONCESSION_PIXELS:
+        return prior
+    return torch.where(squared <= (to_outline + 1) ** 2, adding, prior)
+
+
 def _nearness(points: Iterable[np.ndarray], shape: torch.Size) -> Tensor:
     squared = torch.full(shape, torch.inf)
     for point in points:
-        z, y, x = (
-            ((torch.arange(count) - float(at)) * int(aspect)) ** 2
-            for count, at, aspect in zip(shape, point, ASPECT, strict=True)
-        )
-        squared = torch.minimum(squared, z[:, None, None] + y[:, None] + x)
+        squared = torch.minimum(squared, _squared_distances(point, shape))
     return 1 / (1 + squared / CLICK_REACH_PIXELS**2)
+
+
+def _squared_distances(point: np.ndarray, shape: torch.Size) -> Tensor:
+    z, y, x = (
+        ((torch.arange(count) - float(at)) * int(aspect)) ** 2
+        for count, at, aspect in zip(shape, point, ASPECT, strict=True)
+    )
+    return z[:, None, None] + y[:, None] + x

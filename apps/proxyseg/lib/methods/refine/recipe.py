@@ -15,7 +15,7 @@ from proxyseg.lib.engine.structures import Structures
 from proxyseg.lib.engine.unet import unfold
 from proxyseg.lib.methods.mai.linear import choose_drawn
 from proxyseg.lib.methods.refine import mistakes
-from proxyseg.lib.methods.refine.network import IMAGE_GAIN, RefinerPlan, click_input, drawing_input
+from proxyseg.lib.methods.refine.network import IMAGE_GAIN, RefinerPlan, click_input, conceding, drawing_input
 
 Example = tuple[Tensor, Tensor]
 # A run of slices past the outermost drawn one is learned only this far.
@@ -86,6 +86,9 @@ class RefinerRecipe:
 
 
 def _example(image: Tensor, prior: Tensor, target: Tensor, clicks: list[np.ndarray]) -> list[Example]:
+    """The first of the clicks is the new one."""
+    if clicks:
+        prior = conceding(prior, clicks[0], bool(target[tuple(clicks[0])]))
     inside, outside = ([c for c in clicks if target[tuple(c)] == side] for side in (True, False))
     return [(click_input(image, soften(prior), inside, outside), target)] if clicks else []
 

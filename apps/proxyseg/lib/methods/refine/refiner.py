@@ -18,7 +18,7 @@ from proxyseg.lib.imaging.region import EMPTY, Index, Region, starts
 from proxyseg.lib.imaging.resample import positive_region, resample
 from proxyseg.lib.imaging.volume import Volume
 from proxyseg.lib.methods.refine.clicks import Clicks
-from proxyseg.lib.methods.refine.network import RefinerPlan, click_input
+from proxyseg.lib.methods.refine.network import RefinerPlan, click_input, conceding
 
 MEMORY_BYTES = 12 << 20
 SURE_MARGIN = 4.0
@@ -89,7 +89,8 @@ class Refiner:
         source = self.scan.lattice
         image = resample(self.scan.canonical, source, view, self.window)
         prior = resample(mask.mask, source[mask.box], view) > 0.5
-        features = self.model.network.features(click_input(image, soften(prior), inside, outside))
+        conceded = conceding(prior, (np.array(view.shape) - 1) / 2, adding)
+        features = self.model.network.features(click_input(image, soften(conceded), inside, outside))
         background, foreground = self.model.network.logits(features).cpu()
         margin = (foreground - background if adding else background - foreground).clamp_(
             -SURE_MARGIN, SURE_MARGIN
