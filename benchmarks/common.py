@@ -16,10 +16,12 @@ from proxyseg.lib.imaging.geometry import Grid
 from proxyseg.lib.imaging.volume import Volume
 
 
-def parser_for(description):
+def parser_for(description, split=False):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("dataset", type=Path, help="labelled CT in nnU-Net's raw layout")
     parser.add_argument("--cases", nargs="+", help="default: all; name only cases that no model trained on")
+    if split:
+        parser.add_argument("--only", choices=("accuracy", "speed"))
     return parser
 
 

@@ -29,7 +29,7 @@ def reading(paths):
     for path in paths:
         readers = (proxyseg.read_scan, itk_series if path.is_dir() else itk_file)
         ours, theirs = (median_seconds(lambda read=read, path=path: read(path)) for read in readers)
-        rows.append([path.name, ours, theirs, f"{theirs / ours:.1f}"])
+        rows.append(["DICOM series" if path.is_dir() else path.name, ours, theirs, f"{theirs / ours:.1f}"])
     print_markdown(rows)
 
 

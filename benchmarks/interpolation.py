@@ -169,11 +169,10 @@ def speed(cases):
 
 
 if __name__ == "__main__":
-    parser = parser_for(__doc__)
+    parser = parser_for(__doc__, split=True)
     parser.add_argument("--mr", type=Path, help="labelled MR in nnU-Net's raw layout")
     parser.add_argument("--mr-cases", nargs="+", default=())
     parser.add_argument("--bowel", nargs=2, type=Path, metavar=("IMAGE", "LABELS"), help="5 stomach, 9 bowel")
-    parser.add_argument("--only", choices=("accuracy", "speed"))
     options = parser.parse_args()
     print_machine()
     if options.only != "speed":

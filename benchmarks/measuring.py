@@ -82,9 +82,12 @@ def throughput(cases, scratch):
 
 
 if __name__ == "__main__":
-    options = parser_for(__doc__).parse_args()
+    parser = parser_for(__doc__, split=True)
+    options = parser.parse_args()
     print_machine()
     cases = chosen_cases(options)
-    agreement(cases)
-    with TemporaryDirectory() as scratch:
-        print_markdown([["", "Measured"], *speed(cases[0]), *throughput(cases, Path(scratch))])
+    if options.only != "speed":
+        agreement(cases)
+    if options.only != "accuracy":
+        with TemporaryDirectory() as scratch:
+            print_markdown([["", "Measured"], *speed(cases[0]), *throughput(cases, Path(scratch))])

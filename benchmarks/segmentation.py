@@ -156,9 +156,8 @@ def speed(cases):
 
 
 if __name__ == "__main__":
-    parser = parser_for(__doc__)
+    parser = parser_for(__doc__, split=True)
     parser.add_argument("--unenhanced", nargs="+", default=(), help="the cases that have no contrast")
-    parser.add_argument("--only", choices=("accuracy", "speed"))
     options = parser.parse_args()
     print_machine()
     cases = chosen_cases(options)

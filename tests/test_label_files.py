@@ -13,6 +13,7 @@ from skimage.draw import polygon2mask
 import proxyseg
 from harness import BIN
 from proxyseg import InputError
+from proxyseg.lib.imaging.files import nrrd
 from proxyseg.lib.imaging.files.naming import Naming
 from proxyseg.lib.imaging.geometry import Grid
 from proxyseg.lib.imaging.labels import Algorithm
@@ -341,3 +342,16 @@ def test_a_failed_write_leaves_the_old_file(truth, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="disk full"):
         proxyseg.write_labels(truth, path)
     assert path.read_bytes() == b"old" and list(tmp_path.iterdir()) == [path]
+
+
+def test_a_value_saved_with_a_decimal_point_is_still_whole():
+    assert Naming.parse({"labels": {"background": 0.0, "liver": 2.0}}) == Naming.parse("2=liver")
+    with pytest.raises(InputError, match="whole number"):
+        Naming.parse({"liver": 2.5})
+
+
+@pytest.mark.parametrize("name", ["labels.nrrd", "labels.seg.nrrd"])
+def test_writing_in_slabs_changes_nothing(name, truth, monkeypatch, tmp_path):
+    monkeypatch.setattr(nrrd, "SLAB_VOXELS", 7 * 128 * 120)
+    proxyseg.write_labels(truth, tmp_path / name)
+    assert np.array_equal(itk_array(tmp_path / name), truth.flatten())

@@ -51,11 +51,13 @@ def infer(server, model, image, output="json", files=None, **params):
     )
 
 
-def test_info_describes_both_tasks(client):
+def test_info_describes_the_tasks(client):
     models = client.info()["models"]
     assert {name: model["type"] for name, model in models.items()} == {
         "auto": "segmentation",
         "click": "deepgrow",
+        "interpolate": "scribbles",
+        "mai": "scribbles",
     }
     assert list(models["auto"]["labels"].items())[::7] == [("liver", 1), ("aorta", 8)]
     assert client.info()["labels"][8] == "bowel" and not client.auth_enabled()

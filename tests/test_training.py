@@ -22,7 +22,7 @@ from proxyseg.lib.engine.models import read_plan
 from proxyseg.lib.engine.optimisers import OPTIMISERS
 from proxyseg.lib.engine.unet import Architecture, UNet, fold
 from proxyseg.lib.methods.auto.plan import BUDGETS, Budget, Fingerprint, Plan, make_plan
-from support import cli, dice, save
+from support import cli, dice, labels_of, save
 
 BTCV = Fingerprint("CT", (3.0, 0.777, 0.777), (447, 274, 373), (-125.0, 273.0))
 
@@ -104,33 +104,31 @@ def test_a_toy_segmenter_learns_and_serves(dataset, counted_clock, monkeypatch, 
     assert status == 2 and "other data or settings" in error
 
 
+def torchrun(*arguments):
+    where = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([BIN / "torchrun", "--nproc-per-node=2", *where, *arguments], check=True, env=environment)
+
+
 def test_the_refiner_trains_under_torchrun(dataset, scan, tmp_path):
-    launch = [
-        BIN / "torchrun",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={free_port()}",
+    torchrun("-m", "proxyseg", "train", "refiner", dataset, "-o", tmp_path, "--minutes", "0.05")
+    own, shipped = (proxyseg.click(scan, [[1, 1, 1]], models=folder) for folder in (tmp_path, None))
+    assert own.made_by != shipped.made_by
+
+
+def test_a_toy_mai_learns_and_serves(dataset, scan, truth, counted_clock, tmp_path):
+    folder = proxyseg.train("mai", dataset, tmp_path, minutes=1.5)
+    losses = [
+        each.value for each in EventAccumulator(str(folder / "run/tensorboard")).Reload().Scalars("loss")
     ]
-    subprocess.run(
-        [*launch, "-m", "proxyseg", "train", "refiner", dataset, "-o", tmp_path, "--minutes", "0.05"],
-        check=True,
-    )
-    assert (
-        proxyseg.click(scan, [[1, 1, 1]], models=tmp_path).made_by
-        != proxyseg.click(scan, [[1, 1, 1]]).made_by
-    )
+    assert np.mean(losses[-20:]) < 0.7 * np.mean(losses[:10])
+    drawn = labels_of(scan.grid, liver=truth["liver"] & (np.arange(60) % 4 == 0)[:, None, None])
+    own, shipped = (proxyseg.interpolate(scan, drawn, method="mai", models=each) for each in (tmp_path, None))
+    assert own.made_by != shipped.made_by and dice(own["liver"], truth["liver"]) > 0.7
 
 
 def test_two_ranks_see_other_data_and_end_with_the_same_weights(tmp_path):
-    launch = [
-        BIN / "torchrun",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={free_port()}",
-    ]
-    subprocess.run(
-        [*launch, __file__, tmp_path], check=True, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    )
+    torchrun(__file__, tmp_path)
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))
     assert first["weight"] == second["weight"] and first["steps"] == second["steps"] > 1
     assert first["loss"] != second["loss"]

@@ -108,10 +108,17 @@ class Labels:
         return replace(self, grid=grid, regions=regions)
 
 
-def paint(regions: Mapping[str, Region], values: Mapping[str, int], shape: tuple[int, ...]) -> np.ndarray:
+def paint(
+    regions: Mapping[str, Region], values: Mapping[str, int], shape: tuple[int, ...], first_slice: int = 0
+) -> np.ndarray:
+    """The slices of a labelmap from `first_slice` on."""
     labelmap = np.zeros(shape, np.min_scalar_type(max(values.values(), default=1)))
     for name in sorted(values, key=lambda name: -regions[name].size):
-        np.copyto(labelmap[regions[name].box], values[name], "unsafe", regions[name].mask)
+        region = regions[name]
+        box = widened(shifted(region.box, (-first_slice, 0, 0)), 0, shape)
+        if labelmap[box].size:
+            mask = region.mask[shifted(box, np.subtract((first_slice, 0, 0), region.start))]
+            np.copyto(labelmap[box], values[name], "unsafe", mask)
     return labelmap
 
 

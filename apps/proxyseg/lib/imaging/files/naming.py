@@ -99,14 +99,14 @@ class Naming:
             for each in right if isinstance(right, list) else [right]:
                 first, second = str(left).strip(), str(each).strip()
                 value, name = (first, second) if _is_number(first) else (second, first)
-                if not (first and second) or _is_number(name) or not isinstance(each, int | str):
+                if not (first and second) or _is_number(name) or not isinstance(each, int | float | str):
                     raise InputError(f"Expected a name and a whole number, not {left!r} and {each!r}.")
                 if not _is_number(value):
                     renames[first] = second
-                elif not value.isdecimal():
+                elif float(value) < 0 or not float(value).is_integer():
                     raise InputError(f"The value of {name!r} must be a whole number, not {value}.")
-                elif int(value):
-                    segments.append(Segment(name, int(value)))
+                elif float(value):
+                    segments.append(Segment(name, int(float(value))))
         return cls(tuple(segments), renames)
 
 

@@ -3,7 +3,6 @@
 import json
 import re
 import secrets
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -31,12 +30,7 @@ from proxyseg.lib.workspace.catalogue import Source
 
 router = APIRouter(include_in_schema=False)
 
-ARRAY_WRITERS: dict[str, Callable[..., None]] = {
-    ".nrrd": nrrd.write_array,
-    ".nii.gz": nifti.write_array,
-    ".nii": nifti.write_array,
-}
-EXTENSIONS = (*ARRAY_WRITERS, ".seg.nrrd", ".dcm")
+EXTENSIONS = (".nrrd", ".nii.gz", ".nii", ".seg.nrrd", ".dcm")
 BINARY = "application/octet-stream"
 
 
@@ -87,8 +81,10 @@ def infer(
 def _write(result: Result, scan: Volume, folder: Path, extension: str) -> Path:
     # Clients keep replies under the name that we give, so no two may share one.
     path = folder / f"{secrets.token_hex(8)}{extension}"
-    if extension in ARRAY_WRITERS:
-        ARRAY_WRITERS[extension](result.labels.flatten(result.values), scan.grid, path)
+    if extension == ".nrrd":
+        nrrd.write_labelmap(result.labels, result.values, path)
+    elif extension.startswith(".nii"):
+        nifti.write_array(result.labels.flatten(result.values), scan.grid, path)
     elif extension == ".seg.nrrd":
         nrrd.write_segmentation(result.labels, path, result.values)
     else:
