@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from scipy import ndimage
 
 import proxyseg
 from proxyseg import InputError
@@ -55,6 +56,13 @@ def test_a_correction_mends_its_own_place_and_keeps_brushwork_elsewhere(adding, 
     assert (mask[error] == adding).mean() > 0.6
     assert erased.any() and not mask[erased].any() and mask[brushed].all()
     assert not ((mask != current) & ~ball(grid, tip, 90)).any()
+
+
+def test_a_negative_click_deep_in_a_sound_organ_takes_little(opened, truth):
+    first, whole = deepest(truth["liver"]), opened.segment()["liver"]
+    deep = np.argwhere(ndimage.binary_erosion(whole, iterations=4))[:, ::-1]
+    for click in np.random.default_rng(0).choice(deep, 6):
+        assert mask_of(opened.click([first], [click])).sum() > 0.75 * whole.sum()
 
 
 def test_a_first_click_adds_the_organ_to_brushwork(opened, truth):

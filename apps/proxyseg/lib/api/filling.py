@@ -126,7 +126,8 @@ class Filling:
 
         region = drawing.turned(filled.region | drawing.region)
         if scribbles:
-            region = ClickSession(self.opened.refiner, {}, scribbles.as_clicks(region)).corrected(region)
+            corrected = ClickSession(self.opened.refiner, {}, scribbles.as_clicks(region)).corrected(region)
+            region = scribbles.in_their_gaps(corrected, region, drawing)
         region = drawing.turned(on_slices(drawing.turned(region), filled.confidence))
         region = self._finished(region, current, others, scribbles) | drawing.turned(drawing.region)
         memory.remember(drawing, drawing.turned(region))

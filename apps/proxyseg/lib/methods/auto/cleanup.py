@@ -33,6 +33,12 @@ def keep_plausible(logits: Tensor, spacing: np.ndarray, slices: slice) -> dict[i
     return {value: _grown(region, winners.shape) for value, region in kept.items()}
 
 
+def cavities(mask: np.ndarray) -> np.ndarray:
+    """What an organ wholly encloses, such as a cyst, is part of it."""
+    pieces, _ = ndimage.label(np.pad(~mask, 1, constant_values=True))
+    return pieces[1:-1, 1:-1, 1:-1] > 1
+
+
 def _main_pieces(region: Region, sureness: np.ndarray, voxel_ml: float, slices: slice) -> Region:
     pieces, count = ndimage.label(region.mask)
     sure = np.bincount(pieces[sureness[region.box] > SURE], minlength=count + 1) * voxel_ml

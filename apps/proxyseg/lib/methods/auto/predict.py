@@ -13,7 +13,7 @@ from proxyseg.lib.imaging.lattice import Lattice
 from proxyseg.lib.imaging.region import EMPTY, Box, Region, bounding_box, widened
 from proxyseg.lib.imaging.resample import positive_region, resample
 from proxyseg.lib.imaging.volume import Volume
-from proxyseg.lib.methods.auto.cleanup import keep_plausible
+from proxyseg.lib.methods.auto.cleanup import cavities, keep_plausible
 from proxyseg.lib.methods.auto.network import network_input
 from proxyseg.lib.methods.auto.plan import Plan
 
@@ -87,11 +87,13 @@ def _outline(
     """Enlarge one organ's lead over every rival, inside its own box."""
     box = widened(allowed[value].box, 1, features.shape[:3])
     logits = model.network.logits(features[box]).cpu()
-    rival = logits[0]
+    rival, claimed = logits[0], torch.zeros(logits.shape[1:], dtype=torch.bool)
     for other, region in allowed.items():
         if region and other != value:
-            rival = torch.where(_pixels(region, box), torch.maximum(rival, logits[other]), rival)
+            there = _pixels(region, box)
+            rival, claimed = torch.where(there, torch.maximum(rival, logits[other]), rival), claimed | there
     margin = torch.where(_pixels(allowed[value], box), logits[value] - rival, -SURE_MARGIN)
+    margin[torch.from_numpy(cavities(margin.numpy() > 0)) & ~claimed] = SURE_MARGIN
     return positive_region(margin.clamp_(-SURE_MARGIN, SURE_MARGIN), lattice[_unfolded(box)], scan)
 
 

@@ -11,13 +11,17 @@ from proxyseg.lib.engine.augment import (
     Patch,
     cut_field_of_view,
     draw_patch,
+    pick,
     smooth_noise,
     vary_appearance,
 )
 from proxyseg.lib.engine.cases import Case
 from proxyseg.lib.engine.losses import supervised_loss
+from proxyseg.lib.engine.shapes import blob
 from proxyseg.lib.methods.auto.network import network_input
 from proxyseg.lib.methods.auto.plan import Plan
+
+SOLID_ORGANS = ("liver", "spleen", "kidney_right", "kidney_left")
 
 
 class SegmenterRecipe:
@@ -54,10 +58,24 @@ class SegmenterRecipe:
             patch = self._head(rng)
         else:
             patch = draw_patch(case, rng, centre, self.plan.patch, self.spacing)
+            for _ in range(rng.choice(3, p=(0.5, 0.3, 0.2))):
+                self._add_lesion(patch, rng)
         vary_appearance(patch, rng)
         if rng.random() < 0.12:
             cut_field_of_view(patch, rng)
         return patch
+
+    def _add_lesion(self, patch: Patch, rng: Generator) -> None:
+        """Tumours and cysts count as part of their organ, and the training scans hold few."""
+        hosts = [value for value, name in enumerate(self.plan.organs, 1) if name in SOLID_ORGANS]
+        organ = torch.from_numpy(np.isin(patch.labels.numpy(), hosts))
+        for spot in pick(organ, rng, 1):
+            organ = patch.labels == patch.labels[tuple(spot)]
+            radius = rng.uniform(0.15, 0.6) * float(organ.sum()) ** (1 / 3) / 1.3
+            cover = blob(rng, self.plan.patch, spot, max(radius, 2)).sigmoid_() * organ
+            usual = float(patch.image[organ].mean())
+            level = rng.uniform(0.3, max(0.3, usual)) if rng.random() < 0.85 else usual + 0.12
+            patch.image.add_(cover, alpha=level - usual)
 
     def _head(self, rng: Generator) -> Patch:
         """Soft tissue in a shell of bone. Unless told otherwise, a network takes a brain for a liver."""

@@ -16,7 +16,7 @@ PIXEL_MM = (1.3, 2.0)
 MARGIN_MM = 24
 MOST_VOXELS = 6_000_000
 # What `auto`'s vote adds to a logit, by its Dice on the drawn slices.
-AGREEMENTS, VOTES = (0.5, 0.9), (0.0, 2.5)
+AGREEMENTS, VOTES = (0.3, 0.9), (0.0, 3.2)
 
 
 @torch.inference_mode()

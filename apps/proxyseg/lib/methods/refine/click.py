@@ -19,6 +19,9 @@ LOST_WITHIN_MM = 30
 ALREADY_DRAWN = 0.2
 SAME_STRUCTURE = 0.2
 SMALL_ML = 20
+# One click takes this share of a mask away only if it looks unlike the rest.
+LARGE_SHARE = 0.25
+ALIKE_WINDOW_SHARE = 0.03
 SPOT_MM = 2.5
 
 
@@ -120,7 +123,16 @@ class ClickSession:
         changed, _ = self.refiner.change(
             mask, click, clicks, (CLOSE, MIDDLE, WIDE) if is_small else (MIDDLE, WIDE)
         )
-        return mask | changed if adding else mask - changed
+        if adding:
+            return mask | changed
+        if changed.size > LARGE_SHARE * mask.size and self._look_alike(changed, mask - changed):
+            changed &= self._ball(click, 2 * NEAR_MM)
+        return mask - changed
+
+    def _look_alike(self, *regions: Region) -> bool:
+        voxels, (low, high) = self.refiner.scan.canonical, self.refiner.window
+        levels = [np.median(voxels[each.box][each.mask]) for each in regions if each]
+        return bool(np.ptp(levels) < ALIKE_WINDOW_SHARE * (high - low))
 
     def _obeying(self, mask: Region) -> Region:
         """Where the network did not do as it was told, a small spot does, and then the voxel itself."""

@@ -44,6 +44,14 @@ class Scribbles:
         inside = drawing.turned(self.inside)
         return drawing.with_slices([], on_slices(inside, drawing.slices))
 
+    def in_their_gaps(self, corrected: Region, original: Region, drawing: Drawing) -> Region:
+        """A stroke says nothing beyond the drawn slices on either side of it."""
+        corrected, original = drawing.turned(corrected), drawing.turned(original)
+        stroked = np.setdiff1d(occupied_slices(drawing.turned(self.inside | self.outside)), drawing.slices)
+        slices = occupied_slices(corrected | original)
+        near = np.isin(*(np.searchsorted(drawing.slices, each) for each in (slices, stroked)))
+        return drawing.turned(on_slices(corrected, slices[near]) | on_slices(original, slices[~near]))
+
 
 def _stroke_centres(strokes: Region) -> tuple[Index, ...]:
     """A voxel of each, the largest strokes first."""
