@@ -90,6 +90,19 @@ def test_each_optimiser_learns_and_resumes(optimiser, counted_clock, tmp_path):
     assert len(EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("loss")) == 300
 
 
+def test_the_rate_goes_on_decaying_after_a_resume(counted_clock, monkeypatch, tmp_path):
+    rates, step = [], loop._step
+
+    def recording(recipe, batch, optimisers):
+        rates.append(optimisers[0].param_groups[0]["lr"])
+        return step(recipe, batch, optimisers)
+
+    loop.train(Line(), tmp_path, 1, "adamw")
+    monkeypatch.setattr(loop, "_step", recording)
+    loop.train(Line(), tmp_path, 2, "adamw")
+    assert rates == pytest.approx([4e-3 * (1 - second / 120) ** 0.9 for second in range(60, 120)])
+
+
 def test_a_toy_segmenter_learns_and_serves(dataset, counted_clock, monkeypatch, capsys, tmp_path):
     monkeypatch.setitem(BUDGETS, "cpu", Budget(40_000, 24**3, 2, (16, 16, 32)))
     arguments = ["train", "segmenter", dataset, "-o", tmp_path, "--hold-out", "phantom3"]

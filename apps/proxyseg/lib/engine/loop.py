@@ -55,9 +55,10 @@ def train(recipe: Recipe, folder: Path, minutes: float, optimiser: str, seed: in
     device = best_device()
     network = recipe.network.to(device).train()
     optimisers = OPTIMISERS[optimiser](network)
-    rates = [(group, group["lr"]) for each in optimisers for group in each.param_groups]
     checkpoint = folder / CHECKPOINT
     progress = _resume(checkpoint, network, optimisers) if checkpoint.exists() else Progress()
+    # Only now, since resuming replaces the groups.
+    rates = [(group, group["lr"]) for each in optimisers for group in each.param_groups]
     budget = minutes * 60
 
     with ExitStack() as stack:

@@ -58,7 +58,7 @@ class SegmenterRecipe:
             patch = self._head(rng)
         else:
             patch = draw_patch(case, rng, centre, self.plan.patch, self.spacing)
-            for _ in range(rng.choice(3, p=(0.5, 0.3, 0.2))):
+            if rng.random() < 0.3:
                 self._add_lesion(patch, rng)
         vary_appearance(patch, rng)
         if rng.random() < 0.12:
@@ -71,7 +71,7 @@ class SegmenterRecipe:
         organ = torch.from_numpy(np.isin(patch.labels.numpy(), hosts))
         for spot in pick(organ, rng, 1):
             organ = patch.labels == patch.labels[tuple(spot)]
-            radius = rng.uniform(0.15, 0.6) * float(organ.sum()) ** (1 / 3) / 1.3
+            radius = rng.uniform(0.1, 0.33) * float(organ.sum()) ** (1 / 3)
             cover = blob(rng, self.plan.patch, spot, max(radius, 2)).sigmoid_() * organ
             usual = float(patch.image[organ].mean())
             level = rng.uniform(0.3, max(0.3, usual)) if rng.random() < 0.85 else usual + 0.12
