@@ -49,7 +49,7 @@ class Scribbles:
         corrected, original = drawing.turned(corrected), drawing.turned(original)
         stroked = np.setdiff1d(occupied_slices(drawing.turned(self.inside | self.outside)), drawing.slices)
         slices = occupied_slices(corrected | original)
-        near = np.isin(*(np.searchsorted(drawing.slices, each) for each in (slices, stroked)))
+        near = np.isin(drawing.slices.searchsorted(slices), drawing.slices.searchsorted(stroked))
         return drawing.turned(on_slices(corrected, slices[near]) | on_slices(original, slices[~near]))
 
 
