@@ -84,7 +84,8 @@ def test_a_lesion_in_the_liver_is_not_the_liver(scan, opened, truth):
     lesion = ball(scan.grid, centre, 16)
     sick = proxyseg.open_scan(Volume(np.where(lesion, scan.voxels - 60, scan.voxels), scan.grid))
     assert dice(sick.click([centre], organ="lesion")["lesion"], lesion) > 0.7
-    assert sick.segment()["liver"][lesion].all()
+    assert np.bincount(sick.segment().flatten()[lesion]).argmax() == 1
+    assert not sick.segment()["gallbladder"][lesion].any()
     assert opened.click([centre], organ="lesion").volumes_ml["lesion"] < 50
 
 

@@ -71,9 +71,8 @@ def test_the_head_unfolds_pixels_where_they_were_folded_from():
 
 def test_the_loss_leaves_ignored_voxels_out():
     logits, labels = torch.randn(3, 50), torch.randint(3, (50,))
-    assert dice_cross_entropy(logits, torch.where(torch.arange(50) < 30, labels, IGNORE)) == pytest.approx(
-        dice_cross_entropy(logits[:, :30], labels[:30]), rel=1e-5
-    )
+    partly = dice_cross_entropy(logits, torch.where(torch.arange(50) < 30, labels, IGNORE))
+    assert partly.item() == pytest.approx(dice_cross_entropy(logits[:, :30], labels[:30]).item(), rel=1e-5)
     assert dice_cross_entropy(torch.eye(3)[:, labels] * 30, labels) < 1e-3
 
 

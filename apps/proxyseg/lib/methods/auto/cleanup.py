@@ -13,6 +13,8 @@ LEAST_SURE_ML = 0.5
 # A further piece stays if it is this large against the main one; less where the scan cuts both off.
 SECOND_PIECE_SHARE = 0.3
 CUT_PIECE_SHARE = 0.02
+# It goes all the same if this much of what is around it is one other organ.
+EMBEDDED_SHARE = 0.7
 
 
 def keep_plausible(logits: Tensor, spacing: np.ndarray, slices: slice) -> dict[int, Region]:
@@ -25,7 +27,7 @@ def keep_plausible(logits: Tensor, spacing: np.ndarray, slices: slice) -> dict[i
     for _ in range(2):
         kept = dict.fromkeys(range(1, classes), EMPTY)
         for value, region in split_labelmap(winners).items():
-            kept[value] = _main_pieces(region, sureness, spacing.prod() / 1000, slices)
+            kept[value] = _main_pieces(region, winners, sureness, spacing.prod() / 1000, slices)
             strays = region.mask & ~kept[value].within(region.box)
             scores[region.box][strays, value] = -np.inf
             winners[region.box][strays] = scores[region.box][strays].argmax(-1)
@@ -39,7 +41,9 @@ def cavities(mask: np.ndarray) -> np.ndarray:
     return pieces[1:-1, 1:-1, 1:-1] > 1
 
 
-def _main_pieces(region: Region, sureness: np.ndarray, voxel_ml: float, slices: slice) -> Region:
+def _main_pieces(
+    region: Region, winners: np.ndarray, sureness: np.ndarray, voxel_ml: float, slices: slice
+) -> Region:
     pieces, count = ndimage.label(region.mask)
     sure = np.bincount(pieces[sureness[region.box] > SURE], minlength=count + 1) * voxel_ml
     sure[0] = 0
@@ -50,7 +54,15 @@ def _main_pieces(region: Region, sureness: np.ndarray, voxel_ml: float, slices: 
         if main in end:
             share[np.unique(end)] = CUT_PIECE_SHARE
     keep = (sure >= share * sure[main]) & (sure >= LEAST_SURE_ML)
+    for piece in np.setdiff1d(np.flatnonzero(keep), main):
+        keep[piece] = not _is_embedded(Region.of(pieces == piece, region.start), winners)
     return Region.of(keep[pieces], region.start)
+
+
+def _is_embedded(piece: Region, winners: np.ndarray) -> bool:
+    """A second gallbladder in the middle of the liver is a cyst."""
+    rim = _grown(piece, winners.shape) - piece
+    return np.bincount(winners[rim.box][rim.mask])[1:].max(initial=0) > EMBEDDED_SHARE * rim.size
 
 
 def _grown(region: Region, shape: tuple[int, ...]) -> Region:
