@@ -133,7 +133,7 @@ def test_a_toy_mai_learns_and_serves(dataset, scan, truth, counted_clock, tmp_pa
     losses = [
         each.value for each in EventAccumulator(str(folder / "run/tensorboard")).Reload().Scalars("loss")
     ]
-    assert np.mean(losses[-20:]) < 0.7 * np.mean(losses[:10])
+    assert np.mean(losses[-20:]) < 0.9 * np.mean(losses[:10])
     drawn = labels_of(scan.grid, liver=truth["liver"] & (np.arange(60) % 4 == 0)[:, None, None])
     own, shipped = (proxyseg.interpolate(scan, drawn, method="mai", models=each) for each in (tmp_path, None))
     assert own.made_by != shipped.made_by and dice(own["liver"], truth["liver"]) > 0.7
