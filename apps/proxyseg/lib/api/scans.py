@@ -7,6 +7,7 @@ from threading import Lock
 from proxyseg.lib.api.models import Models
 from proxyseg.lib.api.segmenting import Points
 from proxyseg.lib.errors import InputError
+from proxyseg.lib.imaging.clicks import Clicks
 from proxyseg.lib.imaging.files.reader import announce_guess
 from proxyseg.lib.imaging.labels import Algorithm, Labels
 from proxyseg.lib.imaging.organs import find_name, standard_name
@@ -14,7 +15,6 @@ from proxyseg.lib.imaging.region import EMPTY, Region
 from proxyseg.lib.imaging.volume import Volume
 from proxyseg.lib.methods.auto.predict import segment_organs
 from proxyseg.lib.methods.refine.click import ClickSession
-from proxyseg.lib.methods.refine.clicks import Clicks
 from proxyseg.lib.methods.refine.refiner import MEMORY_BYTES, Refiner
 
 UNNAMED = "structure"

@@ -2,10 +2,9 @@
 
 import hashlib
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,32 +12,21 @@ from torch import distributed
 from tqdm import tqdm
 
 from proxyseg.lib.api.files import StrPath
-from proxyseg.lib.api.models import PLANS, SHIPPED
+from proxyseg.lib.api.kinds import KINDS
+from proxyseg.lib.api.models import SHIPPED
 from proxyseg.lib.engine import loop
 from proxyseg.lib.engine.cases import Case
-from proxyseg.lib.engine.losses import IGNORE
-from proxyseg.lib.engine.models import CARD, WEIGHTS, read_plan, save_model, write_plan
+from proxyseg.lib.engine.models import CARD, WEIGHTS, inherit, read_plan, save_model, write_plan
 from proxyseg.lib.engine.optimisers import OPTIMISERS
 from proxyseg.lib.errors import InputError
-from proxyseg.lib.imaging.files.dataset import (
-    IGNORED,
-    Dataset,
-    LabelledScan,
-    read_dataset,
-    report_faults,
-)
-from proxyseg.lib.imaging.labels import Labels, paint
+from proxyseg.lib.imaging.files.dataset import IGNORED, Dataset, LabelledScan, read_dataset, report_faults
+from proxyseg.lib.imaging.organs import find_name
+from proxyseg.lib.imaging.region import EMPTY
 from proxyseg.lib.methods.auto.fingerprint import CaseFacts, fingerprint
-from proxyseg.lib.methods.auto.plan import BUDGETS, Plan, make_plan
-from proxyseg.lib.methods.auto.recipe import SegmenterRecipe
-from proxyseg.lib.methods.mai.recipe import MaiRecipe
-from proxyseg.lib.methods.prepare import prepare_case
-from proxyseg.lib.methods.refine.recipe import RefinerRecipe
+from proxyseg.lib.methods.auto.plan import BUDGETS, make_plan
+from proxyseg.lib.methods.prepare import Lesson, Taught, prepare_case
 
-RECIPES: dict[str, Any] = {"segmenter": SegmenterRecipe, "refiner": RefinerRecipe, "mai": MaiRecipe}
 Chosen = list[tuple[Dataset, LabelledScan]]
-# Cases are stored finer than the network sees them, since augmentation resamples them again.
-OVERSAMPLING = 0.67
 
 
 def train(
@@ -48,16 +36,18 @@ def train(
     *,
     minutes: float = 60,
     hold_out: Iterable[str] = (),
+    organs: Sequence[str] = (),
     optimiser: str = "muon",
     budget: str = "cpu",
     seed: int = 0,
 ) -> Path:
-    """Train a `segmenter`, a `refiner` or `mai` into `output`/`kind`, and return that folder.
+    """Train a model of that kind into `output`/`kind`, and return that folder.
 
-    The same call again resumes. `minutes` counts all the training so far.
+    The same call again resumes. `minutes` counts all the training so far. `organs` limits
+    what is learned; by default it is all that the data sets label.
     """
     for what, given, choices in (
-        ("model", kind, PLANS),
+        ("model", kind, KINDS),
         ("optimiser", optimiser, OPTIMISERS),
         ("budget", budget, BUDGETS),
     ):
@@ -72,19 +62,44 @@ def train(
 
     with loop.process_group() as rank:
         if rank == 0:
-            _claim(model, run, _signature(chosen, optimiser, budget))
+            _claim(model, run, _signature(chosen, optimiser, budget, *organs))
             if not (run / "prepared").exists():
-                _prepare(kind, chosen, budget, run)
+                _prepare(kind, chosen, _choose_organs(chosen, organs), budget, run)
         if distributed.is_initialized():
             distributed.barrier()
-        cases = [Case.load(folder) for folder in sorted((run / "cases").iterdir())]
-        torch.manual_seed(seed)
-        recipe = RECIPES[kind](read_plan(run, PLANS[kind]), cases)
-        progress = loop.train(recipe, run, minutes, optimiser, seed)
-        if rank == 0:
-            save_model(model, recipe.plan, recipe.network)
-            (model / CARD).write_text(_card(kind, cases, optimiser, progress), "utf-8")
+        fit(kind, run, model if rank == 0 else None, minutes, optimiser, seed)
     return model
+
+
+def fit(
+    kind: str,
+    run: Path,
+    model: Path | None,
+    minutes: float,
+    optimiser: str = "muon",
+    seed: int = 0,
+    parent: Path | None = None,
+    pace: float = 1,
+    report: Callable[[loop.Progress], object] | None = None,
+) -> None:
+    """Train on the plan and cases in `run`, from the `parent` model if there is one, and save as `model`."""
+    cases = [Case.load(folder) for folder in sorted((run / "cases").iterdir())]
+    torch.manual_seed(seed)
+    recipe = KINDS[kind].recipe(read_plan(run, KINDS[kind].plan), cases)
+    if parent:
+        inherit(recipe.network, parent)
+    progress = loop.train(recipe, run, minutes, optimiser, seed, pace, report)
+    if model:
+        save_model(model, recipe.plan, recipe.network)
+        (model / CARD).write_text(_card(kind, cases, optimiser, progress), "utf-8")
+
+
+def _choose_organs(chosen: Chosen, wanted: Sequence[str]) -> tuple[str, ...]:
+    labelled = dict.fromkeys(organ for dataset, _ in chosen for organ in dataset.organs)
+    found = {name: find_name(name, labelled) for name in wanted}
+    if missing := [name for name, match in found.items() if not match]:
+        raise InputError(f"The data sets do not label {', '.join(missing)}. They have {', '.join(labelled)}.")
+    return tuple(name for name in labelled if not wanted or name in found.values())
 
 
 def _choose_scans(datasets: list[Dataset], hold_out: set[str]) -> Chosen:
@@ -128,44 +143,44 @@ def _claim(model: Path, run: Path, signature: str) -> None:
     stamp.write_text(signature)
 
 
-def _prepare(kind: str, chosen: Chosen, budget: str, run: Path) -> None:
+def _prepare(kind: str, chosen: Chosen, organs: tuple[str, ...], budget: str, run: Path) -> None:
     facts, faults = [], []
     for _, scan in tqdm(chosen, "Checking", leave=False):
+        if scan.has_only_clicks and not KINDS[kind].learns_from_clicks:
+            faults.append(f"{scan.name}: it has only clicks, from which only a locator learns.")
         try:
             facts.append(CaseFacts.of(*scan.read()))
         except InputError as error:
             faults.append(str(error))
     if not faults and not any(each.organ_intensities.size for each in facts):
         faults.append("No case has a labelled voxel.")
-    organs = chosen[0][0].organs
-    if kind == "segmenter" and any(set(dataset.organs) != set(organs) for dataset, _ in chosen):
-        faults.append("The data sets label different organs, and a segmenter needs the same in each.")
+    modalities = sorted({each.modality for each in facts})
+    if KINDS[kind].knows_organs and len(modalities) > 1:
+        faults.append(f"The scans mix {' and '.join(modalities)}. A {kind} learns one modality.")
     report_faults("The data", faults)
 
-    plan = make_plan(fingerprint(facts), organs, BUDGETS[budget]) if kind == "segmenter" else PLANS[kind]()
-    finest = np.multiply(plan.spacing, OVERSAMPLING) if isinstance(plan, Plan) else np.array((2, 1, 1))
+    if kind == "segmenter":
+        plan = make_plan(fingerprint(facts), organs, BUDGETS[budget])
+    else:
+        plan = KINDS[kind].plan(organs, modalities[0]) if KINDS[kind].knows_organs else KINDS[kind].plan()
     shutil.rmtree(run / "cases", ignore_errors=True)
-    for number, (dataset, each) in enumerate(tqdm(chosen, "Preparing", leave=False)):
-        scan, labels = each.read()
-        names = organs if kind == "segmenter" else dataset.organs
-        case = prepare_case(
-            each.name,
-            scan,
-            _canonical_labelmap(labels, names),
-            names,
-            scan.window(plan.window),
-            finest,
-        )
-        case.save(run / "cases" / f"{number:05d}")
+    for number, (dataset, scan) in enumerate(tqdm(chosen, "Preparing", leave=False)):
+        lesson = _lesson(dataset, scan, KINDS[kind].learns_from_clicks)
+        prepare_case(lesson, organs, plan.window, plan.case_mm).save(run / "cases" / f"{number:05d}")
     write_plan(run, plan)
     (run / "prepared").touch()
 
 
-def _canonical_labelmap(labels: Labels, organs: tuple[str, ...]) -> np.ndarray:
-    values = {name: value for value, name in enumerate(organs, 1)} | {IGNORED: IGNORE}
-    canonical = labels.grid.canonical
-    regions = {name: canonical.from_source(each) for name, each in labels.present.items() if name in values}
-    return paint(regions, {name: values[name] for name in regions}, canonical.shape)
+def _lesson(dataset: Dataset, case: LabelledScan, as_clicks: bool) -> Lesson:
+    scan, labels = case.read()
+    regions = {name: scan.grid.canonical.from_source(region) for name, region in labels.regions.items()}
+    # A labelmap vouches for every organ of its data set, but a click only for its own.
+    known = {name: regions.get(name, EMPTY) for name in (regions if case.has_only_clicks else dataset.organs)}
+    organs = {
+        name: Taught(click=region.deepest(scan.lattice.spacing)) if as_clicks and region else Taught(region)
+        for name, region in known.items()
+    }
+    return Lesson(case.name, scan, organs, regions.get(IGNORED, EMPTY))
 
 
 def _card(kind: str, cases: list[Case], optimiser: str, progress: loop.Progress) -> str:

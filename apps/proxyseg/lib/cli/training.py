@@ -8,7 +8,7 @@ from proxyseg.lib.cli.arguments import Verbs, verb
 
 def register(verbs: Verbs) -> None:
     parser = verb(verbs, "train", _train, "train a model; the same command again resumes")
-    parser.add_argument("kind", choices=("segmenter", "refiner", "mai"))
+    parser.add_argument("kind", choices=("segmenter", "refiner", "locator", "mai", "decnet"))
     parser.add_argument("datasets", nargs="+", metavar="DATASET", help="a folder in nnU-Net's raw layout")
     parser.add_argument(
         "-o",
@@ -21,6 +21,9 @@ def register(verbs: Verbs) -> None:
         "--minutes", type=float, default=60, help="the time budget, in all (default: %(default)s)"
     )
     parser.add_argument("--hold-out", nargs="+", default=(), metavar="CASE", help="cases not to train on")
+    parser.add_argument(
+        "--organs", nargs="+", default=(), metavar="NAME", help="default: all that are labelled"
+    )
     parser.add_argument(
         "--optimiser", choices=("muon", "adamw", "sgd"), default="muon", help="default: %(default)s"
     )

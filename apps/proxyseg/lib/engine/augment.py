@@ -15,11 +15,15 @@ Shape = tuple[int, int, int]
 
 @dataclass
 class Patch:
-    """(z, y, x) image and labels; `origin` is the first voxel's offset from the body's centre."""
+    """(z, y, x) image and labels; `origin` is the first voxel's offset from the body's centre.
+
+    `knots` are where a 5 x 5 x 5 lattice over the patch lies in its case, in millimetres.
+    """
 
     image: Tensor
     labels: Tensor
     origin: np.ndarray
+    knots: np.ndarray | None = None
 
 
 def smooth_noise(rng: Generator, cells: tuple[int, ...], shape: tuple[int, ...]) -> Tensor:
@@ -50,7 +54,8 @@ def draw_patch(
     knots = straight @ _random_linear_map(rng) + bend
     if level:
         knots[..., 0] = straight[..., 0]
-    knots = (knots + centre) / case.spacing
+    knots_mm = knots + centre
+    knots = knots_mm / case.spacing
 
     size = np.array(case.image.shape)
     start = np.clip(np.floor(knots.min((0, 1, 2))), 0, size - 1).astype(int)
@@ -69,7 +74,24 @@ def draw_patch(
     image = torch.from_numpy(case.image)[box]
     image = image.sub(torch.from_numpy(case.enhancement)[box], alpha=_washout(rng))
     labels = sample(torch.from_numpy(case.labels)[box], "nearest").byte()
-    return Patch(sample(image, "bilinear"), labels, centre - half - case.centre)
+    return Patch(sample(image, "bilinear"), labels, centre - half - case.centre, knots_mm)
+
+
+def draw_head(rng: Generator, shape: Shape, spacing: np.ndarray, window: tuple[float, float]) -> Patch:
+    """Soft tissue in a shell of bone. Unless told otherwise, a network takes a brain for a liver."""
+    origin = -spacing * shape / 2 + rng.normal(0, 18, 3)
+    z, y, x = (
+        (start + torch.arange(count) * step) / rng.uniform(55, 100)
+        for start, count, step in zip(origin, shape, spacing, strict=True)
+    )
+    radius = (z[:, None, None] ** 2 + y[:, None] ** 2 + x**2).sqrt()
+    radius += 0.03 * smooth_noise(rng, (1, 6, 6, 6), shape)[0]
+    skull, scalp = 1 + np.cumsum(rng.uniform(0.03, 0.12, 2))
+    hu = np.interp(radius, (0.98, 1, skull, skull + 0.02, scalp), (35, 900, 900, 30, -150))
+    texture = smooth_noise(rng, (1, 14, 20, 20), shape)[0] * rng.uniform(3, 15)
+    low, high = window
+    image = ((torch.from_numpy(hu).float() + texture - low) / (high - low)).clamp_(0, 1)
+    return Patch(image, torch.zeros(shape, dtype=torch.uint8), origin)
 
 
 def _random_linear_map(rng: Generator) -> np.ndarray:

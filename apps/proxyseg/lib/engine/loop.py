@@ -49,8 +49,20 @@ class Progress:
     loss: float = 0
 
 
-def train(recipe: Recipe, folder: Path, minutes: float, optimiser: str, seed: int = 0) -> Progress:
-    """Train until `minutes` are spent, counting what the checkpoint in `folder` already took."""
+def train(
+    recipe: Recipe,
+    folder: Path,
+    minutes: float,
+    optimiser: str,
+    seed: int = 0,
+    pace: float = 1,
+    report: Callable[[Progress], object] | None = None,
+) -> Progress:
+    """Train until `minutes` are spent, counting what the checkpoint in `folder` already took.
+
+    A `pace` under 1 slows the learning, for a network that is trained already and must not forget.
+    `report` takes the place of the progress bar.
+    """
     reuse_freed_memory()
     device = best_device()
     network = recipe.network.to(device).train()
@@ -58,13 +70,13 @@ def train(recipe: Recipe, folder: Path, minutes: float, optimiser: str, seed: in
     checkpoint = folder / CHECKPOINT
     progress = _resume(checkpoint, network, optimisers) if checkpoint.exists() else Progress()
     # Only now, since resuming replaces the groups.
-    rates = [(group, group["lr"]) for each in optimisers for group in each.param_groups]
+    rates = [(group, pace * group["lr"]) for each in optimisers for group in each.param_groups]
     budget = minutes * 60
 
     with ExitStack() as stack:
         rank = stack.enter_context(process_group())
         _share(*network.state_dict().values())
-        bar = stack.enter_context(_progress_bar(progress, budget, hidden=rank > 0))
+        bar = stack.enter_context(_progress_bar(progress, budget, hidden=bool(rank or report)))
         log = None if rank else stack.enter_context(SummaryWriter(folder / "tensorboard"))
         batches = iter(_batches(recipe.batch, (seed, rank, progress.steps), device))
         last_tick = last_saved = time.monotonic()
@@ -72,7 +84,7 @@ def train(recipe: Recipe, folder: Path, minutes: float, optimiser: str, seed: in
             share = progress.seconds / budget
             for group, rate in rates:
                 group["lr"] = rate * polynomial_rate(share, progress.steps)
-            if share > FREEZE_NORM_AT and progress.steps > 100:
+            if pace < 1 or (share > FREEZE_NORM_AT and progress.steps > 100):
                 _freeze_norms(network)
             loss = _step(recipe, [part.to(device) for part in next(batches)], optimisers)
 
@@ -86,6 +98,8 @@ def train(recipe: Recipe, folder: Path, minutes: float, optimiser: str, seed: in
             progress.loss += (loss - progress.loss) / min(progress.steps, 100)
             bar.set_postfix_str(f"step {progress.steps}, loss {progress.loss:.3f}", refresh=False)
             bar.update(min(progress.seconds, budget) - bar.n)
+            if report:
+                report(progress)
             if log:
                 log.add_scalar("loss", loss, progress.steps)
                 if now - last_saved > CHECKPOINT_SECONDS or progress.seconds >= budget:

@@ -19,6 +19,14 @@ WEIGHTS, PLAN, CARD = "weights.safetensors", "plan.json", "README.md"
 
 
 class Planned(Protocol):
+    @property
+    def window(self) -> tuple[float, float]:
+        """The CT intensities that the network sees."""
+
+    @property
+    def case_mm(self) -> tuple[float, ...]:
+        """The finest spacing at which training cases are stored."""
+
     def build(self) -> Any:
         """The untrained network, which has a `fused` method that readies it for inference."""
 
@@ -47,6 +55,14 @@ def load_model(folder: Path, kind: type[PlanT], dtype: torch.dtype | None = None
     device = best_device()
     dtype = dtype or (torch.bfloat16 if has_bfloat16(device) else torch.float32)
     return Model(plan, network.fused().to(device, dtype), hashlib.sha256(stored).hexdigest()[:12])
+
+
+def inherit(network: nn.Module, folder: Path) -> None:
+    """Start from a trained model. Outputs for organs that it lacks keep their first values."""
+    own = network.state_dict()
+    for name, learned in load((folder / WEIGHTS).read_bytes()).items():
+        shared = tuple(slice(min(sizes)) for sizes in zip(learned.shape, own[name].shape, strict=True))
+        own[name][shared] = learned[shared]
 
 
 def read_plan(folder: Path, kind: type[PlanT]) -> PlanT:

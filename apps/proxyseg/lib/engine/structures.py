@@ -1,6 +1,6 @@
 """Views of single structures, for networks that are told what to outline and need not know it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import torch
@@ -10,17 +10,18 @@ from torch import Tensor
 from proxyseg.lib.engine import shapes
 from proxyseg.lib.engine.augment import Patch, Shape, draw_patch, pick, vary_appearance
 from proxyseg.lib.engine.cases import Case
-from proxyseg.lib.engine.losses import IGNORE
+from proxyseg.lib.engine.losses import IGNORE, UNSURE
 
 LEAST_VOXELS = 30
 AIR = 0.04
+FAVOUR = 4
 
 
 class Structures:
     """Draws an image, and in it an organ, a painted shape or a piece of unlabelled tissue."""
 
-    def __init__(self, cases: Sequence[Case], shape: Shape) -> None:
-        self.cases, self.shape = cases, shape
+    def __init__(self, cases: Sequence[Case], shape: Shape, favoured: Collection[str] = ()) -> None:
+        self.cases, self.shape, self.favoured = cases, shape, favoured
         self.middle = np.array(shape) // 2
 
     def around_click(self, rng: Generator, pixel_mm: float) -> tuple[Patch, Tensor, str]:
@@ -28,7 +29,7 @@ class Structures:
         kind = rng.choice(("organ", "painted", "tissue"), p=(0.7, 0.16, 0.14))
         case, value, centre = self._spot(rng, pixel_mm, anywhere=kind == "tissue")
         patch = draw_patch(case, rng, centre, self.shape, pixel_mm * shapes.ASPECT)
-        return patch, self._structure(patch, kind, value, rng), kind
+        return patch, self._structure(case, patch, kind, value, rng), kind
 
     def in_slices(self, rng: Generator, pixel_mm: float) -> tuple[Patch, Tensor]:
         """As people draw: mostly on the scan's own axial slices, at times coronal or sagittal."""
@@ -48,26 +49,44 @@ class Structures:
         patch.image, patch.labels = (
             each.permute(axes).flip(flips).contiguous() for each in (patch.image, patch.labels)
         )
-        return patch, self._structure(patch, kind, value, rng)
+        return patch, self._structure(case, patch, kind, value, rng)
+
+    def between_drawn(self, rng: Generator, pixel_mm: float) -> tuple[Patch, Tensor] | None:
+        """From one slice that a person drew to the next, if the organ that comes up has any."""
+        case, value, centre = self._spot(rng, pixel_mm, anywhere=False)
+        drawn = case.notes[value].drawn if value in case.notes else ()
+        if len(drawn) < 2:
+            return None
+        above = np.searchsorted(drawn, centre[0]).clip(1, len(drawn) - 1)
+        low, high = drawn[above - 1 : above + 1]
+        steps = int(np.clip(round((high - low) / case.spacing[0]), 1, self.shape[0] - 1))
+        centre[0], spacing = (low + high) / 2, np.array(((high - low) / steps, pixel_mm, pixel_mm))
+        patch = draw_patch(case, rng, centre, (steps + 1, *self.shape[1:]), spacing, level=True)
+        return patch, self._structure(case, patch, "organ", value, rng)
 
     def _spot(self, rng: Generator, pixel_mm: float, anywhere: bool) -> tuple[Case, int, np.ndarray]:
         shares = np.array([len(case.organ_points) + 0.1 for case in self.cases])
         case = self.cases[rng.choice(len(shares), p=shares / shares.sum())]
+        names = list(case.organs)
         # Large organs, and those that change from slice to slice, have more to teach.
-        sizes = np.array(
-            [len(each) ** 0.33 * case.organ_changes[at] for at, each in case.organ_points.items()]
-        )
-        value = int(rng.choice(list(case.organ_points), p=sizes / sizes.sum())) if len(sizes) else IGNORE
+        weights = [
+            len(points) ** 0.33 * case.organ_changes[at] * (FAVOUR if names[at - 1] in self.favoured else 1)
+            for at, points in case.organ_points.items()
+        ]
+        value = case.pick_organ(rng, np.array(weights)) if weights else IGNORE
         if anywhere or not case.organ_points:
             return case, value, rng.uniform(0.15, 0.85, 3) * case.extent
-        return case, value, rng.choice(case.organ_points[value]) + rng.normal(0, 3 * pixel_mm, 3)
+        return case, value, case.pick_point(rng, value) + rng.normal(0, 3 * pixel_mm, 3)
 
-    def _structure(self, patch: Patch, kind: str, value: int, rng: Generator) -> Tensor:
+    def _structure(self, case: Case, patch: Patch, kind: str, value: int, rng: Generator) -> Tensor:
         """Its mask, which is empty if it came out too small. The patch's look is varied too."""
         if kind in ("organ", "organs"):
             truth = patch.labels == value
             if kind == "organs":
                 truth |= patch.labels == int(rng.integers(1, 9))
+            if value in case.notes and case.notes[value].partly:
+                # Where the contours stop, so does the scan.
+                patch.image[patch.labels == UNSURE] = 0
         elif kind == "tissue":
             truth = self._tissue(patch, rng)
         else:

@@ -4,9 +4,12 @@ Arrays are indexed [k, j, i], as SimpleITK's are. Users and clients give voxels 
 Patient space is DICOM's: millimetres towards left, posterior and superior (LPS).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import permutations, product
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -70,6 +73,18 @@ class Grid:
     def volume_ml(self, region: Region) -> float:
         counts = [np.count_nonzero(plane) for plane in region.mask]
         return float(self.voxel_ml[region.box[0]] @ counts)
+
+    def voxel(self, point: Any, kind: str) -> Index:
+        """A user's click as a whole (i, j, k) within the grid."""
+        is_triple = isinstance(point, Sequence | np.ndarray) and len(point) == 3
+        if not is_triple or not all(isinstance(at, Real) and not isinstance(at, bool) for at in point):
+            raise InputError(f"Each {kind} click must be three numbers, [i, j, k], not {point!r:.80}.")
+        if not all(-0.5 <= at < count - 0.5 for at, count in zip(point, self.shape[::-1], strict=True)):
+            raise InputError(
+                f"The {kind} click [{', '.join(map(str, point)):.80}] is outside the volume, which has "
+                f"{self.size_text} voxels counted from 0."
+            )
+        return tuple(round(float(at)) for at in point)
 
     def to_world(self, indices: np.ndarray) -> np.ndarray:
         """(..., 3) array indices, whole or not, to patient space."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import ndimage
 
 Box = tuple[slice, ...]
 Index = tuple[int, ...]
@@ -101,6 +102,15 @@ class Region:
         if result[there].size:
             result[there] = self.mask[shifted(there, np.subtract(starts(box), self.start))]
         return result
+
+    def deepest(self, spacing: np.ndarray) -> Index:
+        """The voxel that is furthest from the outline, to within about 3 mm."""
+        steps = np.where(np.array(self.mask.shape) > 40, np.maximum(1, 3 // spacing), 1).astype(int)
+        sample = self.mask[tuple(slice(None, None, step) for step in steps)]
+        if not sample.any():
+            sample, steps = self.mask, steps * 0 + 1
+        depth = ndimage.distance_transform_edt(np.pad(sample, 1), spacing * steps)[1:-1, 1:-1, 1:-1]
+        return tuple((np.unravel_index(depth.argmax(), depth.shape) * steps + self.start).tolist())
 
     def dense(self, shape: Sequence[int]) -> np.ndarray:
         return self.within(tuple(slice(0, count) for count in shape))

@@ -55,6 +55,7 @@ def describe_bins(scan: Volume, bin_width: float | None) -> str:
 
 
 def _intensity_features(values: np.ndarray, bin_width: float | None) -> Features:
+    # No dot products over voxels: BLAS adds in an order that depends on the number of threads.
     mean, low, high = values.mean(), values.min(), values.max()
     centred = values - mean
     squares = centred * centred
@@ -69,8 +70,8 @@ def _intensity_features(values: np.ndarray, bin_width: float | None) -> Features
         "median": float(np.median(values)),
         "std": float(np.sqrt(variance)),
         # The IBSI sets both to zero where nothing varies.
-        "skewness": float(squares @ centred / len(values) / variance**1.5) if variance else 0.0,
-        "kurtosis": float(squares @ squares / len(values) / variance**2 - 3) if variance else 0.0,
+        "skewness": float((squares * centred).mean() / variance**1.5) if variance else 0.0,
+        "kurtosis": float((squares * squares).mean() / variance**2 - 3) if variance else 0.0,
         "uniformity": float(shares @ shares),
         "entropy": abs(float(shares @ np.log2(shares))),
     }

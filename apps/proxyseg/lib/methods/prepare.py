@@ -1,10 +1,17 @@
 """Turning a labelled scan into the arrays that training reads."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
 import numpy as np
 from scipy import ndimage
 
-from proxyseg.lib.engine.cases import Case
+from proxyseg.lib.engine.cases import Case, Notes
+from proxyseg.lib.engine.losses import IGNORE, UNSURE
 from proxyseg.lib.imaging.body import find_body
+from proxyseg.lib.imaging.labels import paint
+from proxyseg.lib.imaging.lattice import Lattice
+from proxyseg.lib.imaging.region import EMPTY, Index, Region
 from proxyseg.lib.imaging.resample import resample, resample_labels
 from proxyseg.lib.imaging.volume import Volume
 
@@ -20,32 +27,72 @@ UNENHANCED_HU = {
 OTHER_TISSUE_HU = 45
 BONE_HU = 235
 MARROW_MM = 25
+MOST_CORRECTED_POINTS = 200
+
+
+@dataclass(frozen=True)
+class Taught:
+    """One organ in one scan, in canonical voxels. `Notes` says what the fields mean."""
+
+    region: Region = EMPTY
+    trust: float = 1
+    partly: bool = False
+    click: Index | None = None
+    corrected: Region = EMPTY
+    drawn: tuple[int, ...] = ()
+
+    def notes(self, source: Lattice, target: Lattice) -> Notes:
+        def in_mm(voxel: Index | np.ndarray) -> tuple[float, ...]:
+            return tuple((voxel * source.spacing - target.origin).tolist())
+
+        changed = np.argwhere(self.corrected.mask) + self.corrected.start
+        corrected = tuple(map(in_mm, changed[:: len(changed) // MOST_CORRECTED_POINTS + 1]))
+        drawn = tuple(in_mm((at, 0, 0))[0] for at in self.drawn)
+        return Notes(self.trust, self.partly, in_mm(self.click) if self.click else None, corrected, drawn)
+
+
+UNKNOWN = Taught(trust=0)
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A scan and what it teaches. An organ that it does not list is unknown, not absent."""
+
+    name: str
+    scan: Volume
+    organs: Mapping[str, Taught] = field(repr=False)
+    ignored: Region = EMPTY
+
+    def labelmap(self, organs: tuple[str, ...]) -> np.ndarray:
+        values = {name: value for value, name in enumerate(organs, 1) if name in self.organs}
+        labelmap = paint({name: self.organs[name].region for name in values}, values, self.scan.lattice.shape)
+        for partial in (self.organs[name].region for name in values if self.organs[name].partly):
+            for beyond in (labelmap[: partial.box[0].start], labelmap[partial.box[0].stop :]):
+                beyond[beyond == 0] = UNSURE
+        labelmap[self.ignored.box][self.ignored.mask] = IGNORE
+        return labelmap
 
 
 def prepare_case(
-    name: str,
-    scan: Volume,
-    labels: np.ndarray,
-    organs: tuple[str, ...],
-    window: tuple[float, float],
-    finest_mm: np.ndarray,
+    lesson: Lesson, organs: tuple[str, ...], ct_window: tuple[float, float], finest_mm: tuple[float, ...]
 ) -> Case:
-    """`labels` lie on the scan's canonical lattice and number `organs` from 1."""
-    source = scan.lattice
+    scan = lesson.scan
+    source, window = scan.lattice, scan.window(ct_window)
     body = find_body(scan, window)
     target = body.lattice.respaced(np.maximum(source.spacing, finest_mm))
     image = resample(scan.canonical, source, target, window).numpy()
-    labels = resample_labels(labels, source, target)
+    labels = resample_labels(lesson.labelmap(organs), source, target)
     enhancement = np.zeros_like(image)
     if scan.modality == "CT":
         span = window[1] - window[0]
         hu = image * span + window[0]
-        enhancement = _enhancement(hu, labels, organs, target.spacing) / span
+        enhancement = _enhancement(hu, labels * (labels < UNSURE), organs, target.spacing) / span
     return Case(
-        name,
+        lesson.name,
         scan.modality,
         tuple(target.spacing.tolist()),
         tuple((body.centre - target.origin).tolist()),
+        {name: lesson.organs.get(name, UNKNOWN).notes(source, target) for name in organs},
         image.astype(np.float16),
         enhancement.astype(np.float16),
         labels,

@@ -5,11 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from proxyseg.lib.errors import InputError
 from proxyseg.lib.imaging.files.naming import Naming, case_name, read_json
 from proxyseg.lib.imaging.files.reader import is_raster, read_labels, read_scan
 from proxyseg.lib.imaging.labels import Labels
 from proxyseg.lib.imaging.organs import standard_name
+from proxyseg.lib.imaging.region import Region
 from proxyseg.lib.imaging.volume import Volume
 
 # nnU-Net's name for voxels that nobody labelled.
@@ -24,13 +27,31 @@ class LabelledScan:
     naming: Naming
     modality: str | None
 
+    @property
+    def has_only_clicks(self) -> bool:
+        return self.labelmap.suffix == ".json"
+
     def read(self) -> tuple[Volume, Labels]:
         scan = read_scan(self.image).as_modality(self.modality)
+        if self.has_only_clicks:
+            return scan, _read_clicks(self.labelmap, scan)
         labels = read_labels(self.labelmap, scan, self.naming)
         if labels.unnamed:
             values = ", ".join(map(str, labels.unnamed))
             raise InputError(f"{self.labelmap.name}: dataset.json does not name the values {values}.")
         return scan, labels
+
+
+def _read_clicks(path: Path, scan: Volume) -> Labels:
+    """Each organ as the one voxel that was clicked."""
+    parts = []
+    for name, point in read_json(path).items():
+        try:
+            voxel = scan.grid.voxel(point, name)
+        except InputError as error:
+            raise InputError(f"{path.name}: {error}") from error
+        parts.append((name, Region(voxel[::-1], np.ones((1, 1, 1), bool)), None))
+    return Labels.gather(scan.grid, parts)
 
 
 @dataclass(frozen=True)
@@ -61,7 +82,8 @@ def read_dataset(folder: Path) -> Dataset:
     modality = next((each[:2] for each in channels if each in ("CT", "MR", "MRI")), None)
 
     images = scans_by_case(folder / "imagesTr", faults)
-    labelmaps = scans_by_case(folder / "labelsTr", faults)
+    clicks = {path.stem: path for path in sorted(folder.glob("clicksTr/[!.]*.json"))}
+    labelmaps = clicks | scans_by_case(folder / "labelsTr", faults)
     faults += [f"{images[name].name}: it has no labels." for name in images if name not in labelmaps]
     faults += [f"{labelmaps[name].name}: it has no image." for name in labelmaps if name not in images]
     if not images:

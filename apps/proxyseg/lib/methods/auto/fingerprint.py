@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxyseg.lib.errors import InputError
 from proxyseg.lib.imaging.body import find_body
 from proxyseg.lib.imaging.labels import Labels
 from proxyseg.lib.imaging.volume import Volume
@@ -30,15 +29,12 @@ class CaseFacts:
 
 
 def fingerprint(cases: list[CaseFacts]) -> Fingerprint:
-    modalities = sorted({case.modality for case in cases})
-    if len(modalities) > 1:
-        raise InputError(f"The scans mix {' and '.join(modalities)}. A segmenter learns one modality.")
     intensities = np.concatenate([case.organ_intensities for case in cases])
     median, high = np.percentile(intensities, (50, 99.5)).tolist()
     # Start at fat unless the organs are lungs: gas in the stomach must not stretch the window.
     window = (-1000.0 if median < SOFT_TISSUE[0] else SOFT_TISSUE[0], max(high, 100))
     return Fingerprint(
-        modalities[0],
+        cases[0].modality,
         tuple(np.median([case.spacing for case in cases], 0).tolist()),
         tuple(np.median([case.body_mm for case in cases], 0).tolist()),
         window,

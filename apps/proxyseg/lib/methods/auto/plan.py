@@ -1,12 +1,14 @@
 """Self-configuration in the manner of nnU-Net: a data set's fingerprint yields a plan."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from proxyseg.lib.engine.unet import FOLD, SUBPIXELS, Architecture, UNet
 
 POSITION_CHANNELS = 2
+# Cases are stored finer than the network sees them, since augmentation resamples them again.
+OVERSAMPLING = 0.67
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,12 @@ class Plan:
     batch: int
     architecture: Architecture
 
+    @property
+    def case_mm(self) -> tuple[float, ...]:
+        return tuple(step * OVERSAMPLING for step in self.spacing)
+
     def build(self) -> UNet:
-        return UNet(self.architecture)
+        return UNet(replace(self.architecture, classes=len(self.organs) + 1))
 
 
 def make_plan(fingerprint: Fingerprint, organs: tuple[str, ...], budget: Budget) -> Plan:

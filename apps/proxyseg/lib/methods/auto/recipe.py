@@ -10,9 +10,9 @@ from torch import Tensor
 from proxyseg.lib.engine.augment import (
     Patch,
     cut_field_of_view,
+    draw_head,
     draw_patch,
     pick,
-    smooth_noise,
     vary_appearance,
 )
 from proxyseg.lib.engine.cases import Case
@@ -32,30 +32,30 @@ class SegmenterRecipe:
 
     def batch(self, rng: Generator) -> tuple[Tensor, ...]:
         # Only the last patch may lack organs, so that each step learns something about them.
-        patches = [self._patch(rng, 0.4 * (left == 0)) for left in reversed(range(self.plan.batch))]
+        cases = [self.cases[at] for at in rng.integers(len(self.cases), size=self.plan.batch)]
+        patches = [self._patch(case, rng, 0.4 * (at == len(cases))) for at, case in enumerate(cases, 1)]
         inputs = [
             network_input(patch.image, patch.origin + rng.normal(0, 10, 3), self.spacing) for patch in patches
         ]
-        return torch.stack(inputs), torch.stack([patch.labels for patch in patches])
+        labels = torch.stack([patch.labels for patch in patches])
+        return torch.stack(inputs), labels, torch.cat([case.meanings for case in cases])
 
     def loss(self, *batch: Tensor) -> Tensor:
-        inputs, labels = batch
-        return supervised_loss(self.network, self.network(inputs), labels, every=5)
+        inputs, labels, meanings = batch
+        return supervised_loss(self.network, self.network(inputs), labels, 5, meanings)
 
-    def _patch(self, rng: Generator, chance_anywhere: float) -> Patch:
-        case = self.cases[rng.integers(len(self.cases))]
+    def _patch(self, case: Case, rng: Generator, chance_anywhere: float) -> Patch:
         half = self.spacing * self.plan.patch / 2
         anywhere = rng.random() < chance_anywhere or not case.organ_points
         if anywhere:
             centre = rng.uniform(0, case.extent)
         else:
-            points = case.organ_points[rng.choice(list(case.organ_points))]
-            centre = rng.choice(points) + rng.uniform(-0.5, 0.5, 3) * half
+            centre = case.pick_point(rng, case.pick_organ(rng)) + rng.uniform(-0.5, 0.5, 3) * half
         inset = np.minimum(half * (0.7, 0.85, 0.85), case.extent / 2)
         centre = np.clip(centre, inset, case.extent - inset)
 
         if anywhere and self.plan.modality == "CT" and rng.random() < 0.1:
-            patch = self._head(rng)
+            patch = draw_head(rng, self.plan.patch, self.spacing, self.plan.window)
         else:
             patch = draw_patch(case, rng, centre, self.plan.patch, self.spacing)
             if rng.random() < 0.3:
@@ -76,20 +76,3 @@ class SegmenterRecipe:
             usual = float(patch.image[organ].mean())
             level = rng.uniform(0.3, max(0.3, usual)) if rng.random() < 0.85 else usual + 0.12
             patch.image.add_(cover, alpha=level - usual)
-
-    def _head(self, rng: Generator) -> Patch:
-        """Soft tissue in a shell of bone. Unless told otherwise, a network takes a brain for a liver."""
-        shape = self.plan.patch
-        origin = -self.spacing * shape / 2 + rng.normal(0, 18, 3)
-        z, y, x = (
-            (start + torch.arange(count) * step) / rng.uniform(55, 100)
-            for start, count, step in zip(origin, shape, self.spacing, strict=True)
-        )
-        radius = (z[:, None, None] ** 2 + y[:, None] ** 2 + x**2).sqrt()
-        radius += 0.03 * smooth_noise(rng, (1, 6, 6, 6), shape)[0]
-        skull, scalp = 1 + np.cumsum(rng.uniform(0.03, 0.12, 2))
-        hu = np.interp(radius, (0.98, 1, skull, skull + 0.02, scalp), (35, 900, 900, 30, -150))
-        texture = smooth_noise(rng, (1, 14, 20, 20), shape)[0] * rng.uniform(3, 15)
-        low, high = self.plan.window
-        image = ((torch.from_numpy(hu).float() + texture - low) / (high - low)).clamp_(0, 1)
-        return Patch(image, torch.zeros(shape, dtype=torch.uint8), origin)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -13,16 +14,18 @@ from proxyseg.lib.engine.unet import FOLD, SUBPIXELS
 BOUNDARY_PATCH, CLOSING_PATCH = 64, 160
 ROAD_PIXELS = 5
 # A patch is cut wherever the contour crosses a square of this size.
-PATCH_STEP = 32
+PATCH_STEP = 48
+CHANNELS = 6
 
 
 @dataclass(frozen=True)
 class MaiPlan:
-    """The widths are the boundary network's; the closing network has half as many filters."""
+    """The widths are the closing network's; the boundary network has half as many filters."""
 
     window: tuple[float, float] = (-125, 275)
-    pixel_mm: float = 1.5
+    pixel_mm: float = 1.7
     widths: tuple[int, ...] = (16, 32, 48, 64)
+    case_mm: ClassVar = (2.0, 1.2, 1.2)
 
     def build(self) -> "MaiNetworks":
         return MaiNetworks(self.widths)
@@ -51,11 +54,13 @@ class DenseBlock(nn.Module):
 
 
 class DenseUNet(nn.Module):
-    """(B, 2, Y, X) to (B, Y, X) logits, with 2 x 2 pixels folded into channels to suit a CPU."""
+    """(B, channels, Y, X) to (B, Y, X) logits, with 2 x 2 pixels folded into channels to suit a CPU."""
 
-    def __init__(self, widths: tuple[int, ...], layers: int) -> None:
+    def __init__(self, channels: int, widths: tuple[int, ...], layers: int) -> None:
         super().__init__()
-        self.down = nn.ModuleList(DenseBlock(*pair, layers) for pair in pairwise((2 * SUBPIXELS, *widths)))
+        self.down = nn.ModuleList(
+            DenseBlock(*pair, layers) for pair in pairwise((channels * SUBPIXELS, *widths))
+        )
         self.up = nn.ModuleList(DenseBlock(fine + coarse, fine, layers) for fine, coarse in pairwise(widths))
         self.head = nn.Linear(widths[0], SUBPIXELS)
 
@@ -77,25 +82,24 @@ class MaiNetworks(nn.Module):
 
     def __init__(self, widths: tuple[int, ...]) -> None:
         super().__init__()
-        self.boundary = DenseUNet(widths, 4)
-        # One more level lets the closing network see across an organ.
-        self.closing = DenseUNet((*(width // 2 for width in widths), widths[-1] // 2), 3)
+        self.boundary = DenseUNet(CHANNELS, tuple(width // 2 for width in widths[1:]), 4)
+        # More levels let the closing network see across an organ.
+        self.closing = DenseUNet(CHANNELS + 1, (*widths, widths[-1]), 3)
         self.register_buffer("steps", torch.tensor(0))
 
     def fused(self) -> "MaiNetworks":
         return self.eval().requires_grad_(False)
 
-    def forward(self, images: Tensor, masks: Tensor, corners: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits of the road in each patch, and of the organ in each slice."""
-        images = images * 4 - 1
-        roads = self.boundary(torch.stack([cut_patches(each, corners) for each in (images, masks * 2.0)], 1))
-        boundary = _reassembled(roads.detach().sigmoid(), corners, images.shape)
-        return roads, self.closing(torch.stack([images, boundary * 3], 1))
+    def forward(self, planes: Tensor, corners: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits of the road in each patch, and of the organ in each of `March.planes`."""
+        roads = self.boundary(cut_patches(planes, corners))
+        boundary = _reassembled(roads.detach().sigmoid(), corners, planes[:, 0].shape)
+        return roads, self.closing(torch.cat([planes, boundary[:, None] * 3], 1)) + planes[:, 0]
 
 
 def patch_corners(masks: Tensor) -> Tensor:
     """The (slice, y, x) corners of patches that are centred along each mask's contour."""
-    planes = masks.numpy()
+    planes = masks.cpu().numpy()
     edge = np.zeros_like(planes)
     edge[:, 1:] = planes[:, 1:] != planes[:, :-1]
     edge[:, :, 1:] |= planes[:, :, 1:] != planes[:, :, :-1]
@@ -104,7 +108,7 @@ def patch_corners(masks: Tensor) -> Tensor:
     _, first, counts = np.unique(np.sort(squares), return_index=True, return_counts=True)
     centres = points[np.argsort(squares, kind="stable")[first + counts // 2]]
     # Kernels are compiled for each batch size, so some patches repeat to keep the sizes few.
-    centres = np.resize(centres, (max(1, -(-len(centres) // 8)) * 8, 3))
+    centres = np.resize(centres, (max(1, -(-len(centres) // 4)) * 4, 3))
     corners = centres - (0, BOUNDARY_PATCH // 2, BOUNDARY_PATCH // 2)
     return torch.from_numpy(corners.clip(0, np.subtract(planes.shape, (1, BOUNDARY_PATCH, BOUNDARY_PATCH))))
 
@@ -114,7 +118,7 @@ def _windows(corners: Tensor) -> list[tuple]:
 
 
 def cut_patches(planes: Tensor, corners: Tensor) -> Tensor:
-    return torch.stack([planes[window] for window in _windows(corners)])
+    return torch.stack([planes[z, ..., y, x] for z, y, x in _windows(corners)])
 
 
 def _reassembled(patches: Tensor, corners: Tensor, shape: torch.Size) -> Tensor:

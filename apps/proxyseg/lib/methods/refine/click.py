@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from proxyseg.lib.imaging.clicks import Clicks
 from proxyseg.lib.imaging.organs import find_name
 from proxyseg.lib.imaging.region import EMPTY, Index, Region, starts, widened
-from proxyseg.lib.methods.refine.clicks import Clicks
 from proxyseg.lib.methods.refine.lesion import standing_out
 from proxyseg.lib.methods.refine.refiner import CLOSE, MIDDLE, WIDE, Refiner
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -28,6 +29,7 @@ class RefinerPlan:
     patch: tuple[int, int, int] = (32, 64, 64)
     batch: int = 5
     architecture: Architecture = ARCHITECTURE
+    case_mm: ClassVar = (2.0, 1.0, 1.0)
 
     def build(self) -> UNet:
         return UNet(self.architecture)

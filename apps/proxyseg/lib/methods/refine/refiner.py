@@ -13,11 +13,11 @@ from torch import Tensor
 
 from proxyseg.lib.engine.models import Model
 from proxyseg.lib.engine.shapes import ASPECT, soften
+from proxyseg.lib.imaging.clicks import Clicks
 from proxyseg.lib.imaging.lattice import Lattice
 from proxyseg.lib.imaging.region import EMPTY, Index, Region, starts
 from proxyseg.lib.imaging.resample import positive_region, resample
 from proxyseg.lib.imaging.volume import Volume
-from proxyseg.lib.methods.refine.clicks import Clicks
 from proxyseg.lib.methods.refine.network import RefinerPlan, click_input, conceding
 
 MEMORY_BYTES = 12 << 20

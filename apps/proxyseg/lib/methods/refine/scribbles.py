@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from proxyseg.lib.imaging.clicks import Clicks
 from proxyseg.lib.imaging.drawing import Drawing, occupied_slices, on_slices
 from proxyseg.lib.imaging.region import EMPTY, Index, Region
 from proxyseg.lib.imaging.volume import Volume
 from proxyseg.lib.methods.mai.view import Stack, estimate_linearly
-from proxyseg.lib.methods.refine.clicks import Clicks
 
 MOST_STROKES = 6
 

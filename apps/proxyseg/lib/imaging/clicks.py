@@ -1,8 +1,6 @@
 """Clicks, checked against the scan."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -39,16 +37,4 @@ def _points(side: str, given: Any, grid: Grid) -> list[Index]:
         raise InputError(f"{side} must be a list of [i, j, k] clicks, not {given!r:.80}.")
     if len(points) > MOST_CLICKS:
         raise InputError(f"There are {len(points)} {side} clicks, past the limit of {MOST_CLICKS}.")
-    return [_voxel(side, point, grid) for point in points]
-
-
-def _voxel(side: str, point: Any, grid: Grid) -> Index:
-    is_triple = isinstance(point, Sequence | np.ndarray) and len(point) == 3
-    if not is_triple or not all(isinstance(at, Real) and not isinstance(at, bool) for at in point):
-        raise InputError(f"Each {side} click must be three numbers, [i, j, k], not {point!r:.80}.")
-    if not all(-0.5 <= at < count - 0.5 for at, count in zip(point, grid.shape[::-1], strict=True)):
-        raise InputError(
-            f"The {side} click [{', '.join(map(str, point)):.80}] is outside the volume, which has "
-            f"{grid.size_text} voxels counted from 0."
-        )
-    return tuple(round(float(at)) for at in point)
+    return [grid.voxel(point, side) for point in points]
