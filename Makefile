@@ -1,12 +1,14 @@
 PYTHON ?= python3
 PORT ?= 8000
 BIN = .venv/bin
+export DENO_NO_UPDATE_CHECK = 1
 
 .PHONY: install demo test lint
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info[:2] in ((3, 11), (3, 12)) or sys.exit("ProxySeg needs Python 3.11 or 3.12. Name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@
@@ -21,6 +23,8 @@ demo: sample-data/scans
 lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/deno lint
+	$(BIN)/deno fmt --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

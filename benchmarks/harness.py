@@ -65,13 +65,21 @@ class Process:
 
 
 class Server(Process):
-    """`monailabel start_server` on the app, or with `own_command`, `proxyseg serve`."""
+    """`monailabel start_server` on the app, or with `own_command`, `proxyseg serve`.
+
+    It trains only when asked, unless `auto_train` is None, which leaves that at its default.
+    """
 
     ready_path = "/info/"
 
     def __init__(self, studies, own_command=False, env=None, **conf):
         port = free_port()
         stock = [BIN / "monailabel", "start_server", "--app", APP, "--host", "127.0.0.1", "--studies"]
-        options = [word for pair in conf.items() for word in ("--conf", *pair)]
+        options = [
+            word
+            for pair in ({"auto_train": "false"} | conf).items()
+            if pair[1] is not None
+            for word in ("--conf", *pair)
+        ]
         command = [BIN / "proxyseg", "serve"] if own_command else stock
         super().__init__([*command, studies, "--port", port, *options], port, env)

@@ -28,19 +28,14 @@ from proxyseg.lib.imaging.files import nifti
 from proxyseg.lib.imaging.files.dataset import read_dataset
 from proxyseg.lib.imaging.labels import Labels
 from proxyseg.lib.imaging.region import Region
+from proxyseg.lib.learning.annotator import between, drawn_slices
 from proxyseg.lib.measure.overlap import dice, surface_metrics
 
-EVERY = 8
 CT_ORGANS = ("stomach", "liver", "pancreas", "spleen", "kidney_right", "kidney_left")
 TIMED_ORGANS = CT_ORGANS[:3]
 IN_PLANE = ndimage.generate_binary_structure(2, 1)[None]
 SLICER = "Fill between slices"
 METHODS = ("linear", SLICER, "auto", "mai", "interpolate")
-
-
-def drawn_slices(truth):
-    """Every eighth, from the organ's second."""
-    return np.arange(truth.box[0].start + 1, truth.box[0].stop, EVERY)
 
 
 def fill_between_slices(sparse):
@@ -62,10 +57,6 @@ def fill(opened, method, organ, truth, drawn):
     with TemporaryDirectory() as memory:
         filled = Filling(opened, method, memory=Path(memory))(Labels(opened.scan.grid, {organ: sparse}))
     return filled.regions[organ], filled.advice[organ]
-
-
-def between(drawn):
-    return np.setdiff1d(np.arange(drawn[0], drawn[-1]), drawn)
 
 
 def contour(region):

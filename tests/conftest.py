@@ -1,3 +1,4 @@
+import json
 import shutil
 import zipfile
 from pathlib import Path
@@ -7,8 +8,8 @@ from hypothesis import settings
 
 import phantom
 import proxyseg
-from harness import Server
-from support import SMALL, write_series
+from harness import Process, Server, free_port
+from support import SMALL, tool, write_series
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -86,4 +87,22 @@ def studies(dataset, series_folder, tmp_path_factory):
 @pytest.fixture(scope="session")
 def server(studies):
     with Server(studies, upload_limit_mb=16) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def orthanc(tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("orthanc"), free_port()
+    settings = {
+        "HttpPort": port,
+        "RemoteAccessAllowed": False,
+        "AuthenticationEnabled": False,
+        "DicomServerEnabled": False,
+        "StorageDirectory": str(folder),
+        "IndexDirectory": str(folder),
+        "Plugins": ["/usr/share/orthanc/plugins/libOrthancDicomWeb.so"],
+    }
+    (folder / "orthanc.json").write_text(json.dumps(settings))
+    with Process([tool("Orthanc"), folder / "orthanc.json"], port) as running:
+        running.web = f"{running.url}/dicom-web"
         yield running

@@ -12,7 +12,7 @@ import pytest
 import requests
 import SimpleITK
 from hypothesis import strategies
-from pydicom import Dataset, uid
+from pydicom import Dataset, dcmread, uid
 from pydicom.dataset import FileMetaDataset
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
@@ -182,11 +182,11 @@ def cli(capsys, *arguments):
     return status, *capsys.readouterr()
 
 
-def eventually(condition, seconds=30):
+def eventually(condition, seconds=30, every=0.1):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.1)
+        time.sleep(every)
     return result
 
 
@@ -220,3 +220,9 @@ def tool(name):
     if found is None and not os.environ.get("CI"):
         pytest.skip(f"{name} is not installed")
     return found or name
+
+
+def store(orthanc, files):
+    for file in files:
+        requests.post(f"{orthanc.url}/instances", file.read_bytes()).raise_for_status()
+    return dcmread(file).SeriesInstanceUID

@@ -1,7 +1,6 @@
 """A DICOMweb archive as the studies, against real Orthanc."""
 
 import io
-import json
 
 import numpy as np
 import pydicom
@@ -9,7 +8,7 @@ import pytest
 import requests
 
 import proxyseg
-from harness import Process, Server, free_port
+from harness import Server
 from proxyseg.lib.workspace import archive
 from proxyseg.lib.workspace.database import Workspace
 from proxyseg.lib.workspace.studies import Studies
@@ -20,40 +19,16 @@ from support import (
     labels_of,
     listing,
     save,
+    store,
     stored_label,
     submit,
     tiny_scan,
-    tool,
     write_series,
 )
 
 TINY = tiny_scan()
 # No liver, so that names would shift if they went by position.
 DRAWN = block(TINY.grid.shape, 2) + block(TINY.grid.shape, 4, start=6)
-
-
-@pytest.fixture(scope="module")
-def orthanc(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("orthanc"), free_port()
-    settings = {
-        "HttpPort": port,
-        "RemoteAccessAllowed": False,
-        "AuthenticationEnabled": False,
-        "DicomServerEnabled": False,
-        "StorageDirectory": str(folder),
-        "IndexDirectory": str(folder),
-        "Plugins": ["/usr/share/orthanc/plugins/libOrthancDicomWeb.so"],
-    }
-    (folder / "orthanc.json").write_text(json.dumps(settings))
-    with Process([tool("Orthanc"), folder / "orthanc.json"], port) as running:
-        running.web = f"{running.url}/dicom-web"
-        yield running
-
-
-def store(orthanc, files):
-    for file in files:
-        requests.post(f"{orthanc.url}/instances", file.read_bytes()).raise_for_status()
-    return pydicom.dcmread(file).SeriesInstanceUID
 
 
 def labels_in(orthanc, series, modality="SEG"):

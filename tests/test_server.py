@@ -199,7 +199,7 @@ def test_batch_inference_stores_predictions_and_never_final_labels(dataset, open
 
 
 def test_the_cache_is_bounded_and_warms_up(image_file, tmp_path):
-    cache = ScanCache(shipped_models(), 30 << 20)
+    cache = ScanCache(shipped_models, 30 << 20)
     sources = [
         Source(save(tmp_path / f"{n}.nii", tiny_scan(n).voxels, tiny_scan().grid), None, "") for n in range(3)
     ]

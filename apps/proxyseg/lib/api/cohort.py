@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from proxyseg import __version__
 from proxyseg.lib.api.files import StrPath, read_scan
-from proxyseg.lib.api.models import Models
+from proxyseg.lib.api.models import Models, choose_models
 from proxyseg.lib.api.scan_list import Listed, read_scan_list
 from proxyseg.lib.api.scans import OpenScan
 from proxyseg.lib.engine.models import PLAN, WEIGHTS
@@ -62,6 +62,7 @@ def cohort(
     bin_width: float | None = None,
     modality: str | None = None,
     models: StrPath | None = None,
+    workspace: StrPath | None = None,
 ) -> CohortResult:
     """Segment and measure a folder of scans or a CSV list of them. The same call again resumes."""
     source, out = Path(scans), Path(output).absolute()
@@ -71,7 +72,7 @@ def cohort(
         raise InputError(f"{source}: There is no such file or folder.")
     listed = [] if source.is_dir() else read_scan_list(source)
     settings = {"format": format.lower(), "bin_width": bin_width, "modality": modality}
-    made_by = _pin(out, source, settings, Path(models) if models else None)
+    made_by = _pin(out, source, settings, choose_models(models, workspace) if models or workspace else None)
     found, failures = _find_in_folder(source, out) if source.is_dir() else _stamp_all(listed)
     if not (found or failures):
         raise InputError(f"There are no scans in {source}.")
@@ -112,13 +113,12 @@ def cohort(
     return CohortResult(table, len(done), len(cases) - len(waiting), len(flagged), failures)
 
 
-def _pin(out: Path, source: Path, settings: dict, models: Path | None) -> str:
+def _pin(out: Path, source: Path, settings: dict, models: Models | None) -> str:
     """Copy the model into the output, so that an upgrade midway cannot mix versions."""
+    modality = (settings["modality"] or "CT").upper()
     if (out / RECORD).exists():
         record = read_json(out / RECORD)
-        if record["settings"] != settings or (
-            models and Models(models).describe("segmenter") != record["model"]
-        ):
+        if record["settings"] != settings or (models and _describe(models, modality) != record["model"]):
             raise InputError(
                 f"{out} was begun with {record['model']} and {record['settings']}. "
                 "Keep to those, or choose another folder."
@@ -127,11 +127,11 @@ def _pin(out: Path, source: Path, settings: dict, models: Path | None) -> str:
     ours = ("labels", "measurements.csv", "failures.csv")
     if source.absolute() == out or any((out / name).exists() for name in ours):
         raise InputError(f"{out} holds files that a cohort would overwrite or mix with. Choose a new folder.")
-    chosen = Models(models)
-    record = {"model": chosen.describe("segmenter"), "proxyseg": __version__, "settings": settings}
+    chosen = models or Models()
+    record = {"model": _describe(chosen, modality), "proxyseg": __version__, "settings": settings}
     for name in (PLAN, WEIGHTS):
         with replacing(out / "model" / "segmenter" / name) as draft:
-            shutil.copyfile(chosen.folders["segmenter"] / name, draft)
+            shutil.copyfile(chosen.folder("segmenter", modality) / name, draft)
     with replacing(out / RECORD) as draft:
         draft.write_text(json.dumps(record, indent=2) + "\n")
     return record["model"]
@@ -199,10 +199,14 @@ def _executor(scheduler: str | None) -> Iterator[Executor]:
         yield client.get_executor(pure=False)
 
 
+def _describe(models: Models, modality: str = "CT") -> str:
+    return f"segmenter {models.nearest('segmenter', modality).version}"
+
+
 @lru_cache(maxsize=1)
 def _pinned_models(folder: Path, made_by: str) -> Models:
     models = Models(folder)
-    if models.describe("segmenter") != made_by:
+    if _describe(models) != made_by:
         raise InputError(f"The model in {folder} is no longer {made_by}.")
     return models
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 from platformdirs import user_cache_path
 
+from proxyseg.lib.api.methods import FILLED, choose
 from proxyseg.lib.api.scans import OpenScan
 from proxyseg.lib.errors import InputError
 from proxyseg.lib.imaging.drawing import PLANES, Drawing, on_slices
@@ -15,15 +15,12 @@ from proxyseg.lib.imaging.files.naming import SCRIBBLES, is_structure
 from proxyseg.lib.imaging.labels import Algorithm, Labels
 from proxyseg.lib.imaging.organs import find_name, standard_name
 from proxyseg.lib.imaging.region import EMPTY, Region
-from proxyseg.lib.methods.mai.predict import estimate_with_mai
-from proxyseg.lib.methods.mai.view import Estimator, Stack, estimate_linearly
-from proxyseg.lib.methods.refine.between import agreement, estimate_with_refiner
+from proxyseg.lib.methods.mai.view import Stack
+from proxyseg.lib.methods.refine.between import agreement
 from proxyseg.lib.methods.refine.click import ClickSession
 from proxyseg.lib.methods.refine.fill import Filled, fill
 from proxyseg.lib.methods.refine.scribbles import Scribbles
 from proxyseg.lib.workspace.fills import FillMemory
-
-MODELS_BY_METHOD = {"interpolate": ("segmenter", "refiner"), "mai": ("mai",), "linear": ()}
 
 
 @dataclass(frozen=True)
@@ -62,16 +59,15 @@ class Filling:
     memory: Path | None = None
 
     def __post_init__(self) -> None:
-        if self.method not in MODELS_BY_METHOD:
-            raise InputError(f"The method must be one of {', '.join(MODELS_BY_METHOD)}, not {self.method!r}.")
+        choose(FILLED, self.method)
 
     def __call__(self, sparse: Labels, organ: str | None = None) -> Interpolated:
         """`sparse` is on the scan's grid. Structures other than `organ`, if it is given, stay as they are."""
         grid = self.opened.scan.grid
-        if organ and sparse.guessed and list(sparse.file_values.values()) in ([1], [255]):
+        if organ and sparse.is_plain_mask:
             # A plain binary mask is of whatever the user says.
             sparse = sparse.renamed({next(iter(sparse.present)): organ})
-        everything = {name: grid.canonical.from_source(region) for name, region in sparse.regions.items()}
+        everything = sparse.upright().regions
         scribbles = Scribbles(
             *(everything.get(find_name(name, everything) or "", EMPTY) for name in SCRIBBLES)
         )
@@ -96,7 +92,7 @@ class Filling:
             },
             {**sparse.algorithms, **dict.fromkeys(chosen, Algorithm.SEMIAUTOMATIC)},
             guessed=sparse.guessed and not organ,
-            made_by=self.opened.models.describe(*MODELS_BY_METHOD[self.method]),
+            made_by=self.opened.describe(FILLED[self.method]),
             files=(*sparse.files, *self.opened.scan.files),
             file_values=sparse.file_values,
             advice=advice,
@@ -122,7 +118,7 @@ class Filling:
         if not on_slices(drawing.region, drawing.slices):
             raise InputError(f"No slice of {name} is filled in. Paint the whole of it on a slice.")
         automatic = self._automatic(name, drawing, guessed)
-        filled = fill(scan, drawing, self._estimator(automatic), automatic, self.extend)
+        filled = fill(scan, drawing, FILLED[self.method].run(self.opened, automatic), automatic, self.extend)
 
         region = drawing.turned(filled.region | drawing.region)
         if scribbles:
@@ -149,19 +145,15 @@ class Filling:
 
     def _automatic(self, name: str, drawing: Drawing, guessed: bool) -> Region:
         """The organ that best fits the drawing. For a name that `auto` lacks, it is not even run."""
-        is_known = guessed or find_name(name, self.opened.models.segmenter.plan.organs)
-        if self.method != "interpolate" or not is_known:
+        if "segmenter" not in FILLED[self.method].kinds:
+            return EMPTY
+        if not (
+            guessed or find_name(name, self.opened.models.organs("segmenter", self.opened.scan.modality))
+        ):
             return EMPTY
         stack = Stack.between(self.opened.scan, drawing)
         organs = self.opened.prepare_clicks().values()
         return max(organs, key=lambda organ: agreement(drawing.turned(organ), stack), default=EMPTY)
-
-    def _estimator(self, automatic: Region) -> Estimator:
-        if self.method == "interpolate":
-            return partial(estimate_with_refiner, self.opened.models.refiner, automatic)
-        return (
-            partial(estimate_with_mai, self.opened.models.mai) if self.method == "mai" else estimate_linearly
-        )
 
     def _advice(self, filled: Filled) -> Advice:
         canonical, drawing = self.opened.scan.grid.canonical, filled.drawing

@@ -38,11 +38,16 @@ def measure(
     series: str | None = None,
     modality: str | None = None,
     models: StrPath | None = None,
+    workspace: StrPath | None = None,
 ) -> dict[str, Features]:
     """`{organ: {feature: value}}` for the structures that are present. Without labels, segment first."""
     check_bin_width(bin_width)
     scan = read_scan(image, series=series, modality=modality)
-    found = segment(scan, models=models) if labels is None else read_labels(labels, scan, names=names)
+    found = (
+        segment(scan, models=models, workspace=workspace)
+        if labels is None
+        else read_labels(labels, scan, names=names)
+    )
     _check_outputs((csv, report), (*scan.files, *found.files))
     measured = measure_labels(found, scan, bin_width)
     if csv:

@@ -29,29 +29,43 @@ def open_scan(
     series: str | None = None,
     modality: str | None = None,
     models: StrPath | None = None,
+    workspace: StrPath | None = None,
+    atlases: StrPath | None = None,
 ) -> "OpenScan":
     """Read a scan once, to segment it and click on it many times."""
     scan = read_scan(image, series=series, modality=modality)
     # Imported only now, so that a bad file is refused without the wait for torch.
-    from proxyseg.lib.api.models import Models, shipped_models
+    from proxyseg.lib.api.atlases import folder_atlases, no_atlases, site_atlases
+    from proxyseg.lib.api.models import choose_models
     from proxyseg.lib.api.scans import OpenScan
+    from proxyseg.lib.workspace.studies import Studies
 
-    return OpenScan(scan, Models(Path(models)) if models else shipped_models())
+    chosen = choose_models(models, workspace)
+    if atlases:
+        return OpenScan(scan, chosen, folder_atlases(Path(atlases)))
+    if workspace:
+        return OpenScan(scan, chosen, lambda scan: site_atlases(Studies.of(Path(workspace)))(scan))
+    return OpenScan(scan, chosen, no_atlases)
 
 
 def segment(
     image: StrPath | Volume,
     output: StrPath | None = None,
     *,
+    method: str = "auto",
+    atlases: StrPath | None = None,
     format: str | None = None,
     preview: StrPath | None = None,
     series: str | None = None,
     modality: str | None = None,
     models: StrPath | None = None,
+    workspace: StrPath | None = None,
 ) -> Labels:
-    """Every organ that the model knows, on the image's own grid."""
-    opened = open_scan(image, series=series, modality=modality, models=models)
-    return _deliver(opened.segment, opened.scan, output, format, preview)
+    """Every organ that the method knows, on the image's own grid."""
+    opened = open_scan(
+        image, series=series, modality=modality, models=models, workspace=workspace, atlases=atlases
+    )
+    return _deliver(lambda: opened.segment(method), opened.scan, output, format, preview)
 
 
 def click(
@@ -62,21 +76,23 @@ def click(
     *,
     organ: str | None = None,
     mask: StrPath | Labels | None = None,
+    method: str = "click",
     names: Names = None,
     format: str | None = None,
     preview: StrPath | None = None,
     series: str | None = None,
     modality: str | None = None,
     models: StrPath | None = None,
+    workspace: StrPath | None = None,
 ) -> Labels:
     """The structure under the first (i, j, k) click, corrected by the others."""
-    opened = open_scan(image, series=series, modality=modality, models=models)
+    opened = open_scan(image, series=series, modality=modality, models=models, workspace=workspace)
     current = (
         mask if isinstance(mask, Labels | None) else read_labels(Path(mask), opened.scan, Naming.parse(names))
     )
     inputs = current.files if current else ()
     return _deliver(
-        lambda: opened.click(foreground, background, organ=organ, mask=current),
+        lambda: opened.click(foreground, background, organ=organ, mask=current, method=method),
         opened.scan, output, format, preview, inputs,
     )  # fmt: skip
 
@@ -96,6 +112,7 @@ def interpolate(
     series: str | None = None,
     modality: str | None = None,
     models: StrPath | None = None,
+    workspace: StrPath | None = None,
 ) -> "Interpolated":
     """Fill between the drawn slices of every structure, or of `organ` alone.
 
@@ -106,11 +123,11 @@ def interpolate(
         drawn = on_own_scan(sparse, scan)
     else:
         drawn = read_drawing(Path(sparse), scan, Naming.parse(names))
-        if not organ or len(drawn.present) > 1:
+        if not (organ and drawn.is_plain_mask):
             announce_guess(drawn)
     from proxyseg.lib.api.filling import Filling
 
-    filling = Filling(open_scan(scan, models=models), method, extend, empty)
+    filling = Filling(open_scan(scan, models=models, workspace=workspace), method, extend, empty)
     return _deliver(lambda: filling(drawn, organ), scan, output, format, preview, drawn.files)
 
 

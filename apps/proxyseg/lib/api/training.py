@@ -13,19 +13,20 @@ from tqdm import tqdm
 
 from proxyseg.lib.api.files import StrPath
 from proxyseg.lib.api.kinds import KINDS
+from proxyseg.lib.api.lessons import dataset_lesson
 from proxyseg.lib.api.models import SHIPPED
 from proxyseg.lib.engine import loop
 from proxyseg.lib.engine.cases import Case
-from proxyseg.lib.engine.models import CARD, WEIGHTS, inherit, read_plan, save_model, write_plan
+from proxyseg.lib.engine.models import CARD, WEIGHTS, Planned, inherit, read_plan, save_model, write_plan
 from proxyseg.lib.engine.optimisers import OPTIMISERS
 from proxyseg.lib.errors import InputError
-from proxyseg.lib.imaging.files.dataset import IGNORED, Dataset, LabelledScan, read_dataset, report_faults
+from proxyseg.lib.imaging.files.dataset import Dataset, LabelledScan, read_dataset, report_faults
 from proxyseg.lib.imaging.organs import find_name
-from proxyseg.lib.imaging.region import EMPTY
 from proxyseg.lib.methods.auto.fingerprint import CaseFacts, fingerprint
 from proxyseg.lib.methods.auto.plan import BUDGETS, make_plan
-from proxyseg.lib.methods.prepare import Lesson, Taught, prepare_case
+from proxyseg.lib.methods.prepare import Lesson, prepare_case
 
+UNMEASURED = "Its accuracy has not been measured."
 Chosen = list[tuple[Dataset, LabelledScan]]
 
 
@@ -69,6 +70,13 @@ def train(
             distributed.barrier()
         fit(kind, run, model if rank == 0 else None, minutes, optimiser, seed)
     return model
+
+
+def store_case(
+    kind: str, plan: Planned, lesson: Lesson, organs: tuple[str, ...], run: Path, number: int
+) -> None:
+    lesson = lesson.as_clicks() if KINDS[kind].learns_from_clicks else lesson
+    prepare_case(lesson, organs, plan.window, plan.case_mm).save(run / "cases" / f"{number:05d}")
 
 
 def fit(
@@ -165,22 +173,9 @@ def _prepare(kind: str, chosen: Chosen, organs: tuple[str, ...], budget: str, ru
         plan = KINDS[kind].plan(organs, modalities[0]) if KINDS[kind].knows_organs else KINDS[kind].plan()
     shutil.rmtree(run / "cases", ignore_errors=True)
     for number, (dataset, scan) in enumerate(tqdm(chosen, "Preparing", leave=False)):
-        lesson = _lesson(dataset, scan, KINDS[kind].learns_from_clicks)
-        prepare_case(lesson, organs, plan.window, plan.case_mm).save(run / "cases" / f"{number:05d}")
+        store_case(kind, plan, dataset_lesson(dataset, scan), organs, run, number)
     write_plan(run, plan)
     (run / "prepared").touch()
-
-
-def _lesson(dataset: Dataset, case: LabelledScan, as_clicks: bool) -> Lesson:
-    scan, labels = case.read()
-    regions = {name: scan.grid.canonical.from_source(region) for name, region in labels.regions.items()}
-    # A labelmap vouches for every organ of its data set, but a click only for its own.
-    known = {name: regions.get(name, EMPTY) for name in (regions if case.has_only_clicks else dataset.organs)}
-    organs = {
-        name: Taught(click=region.deepest(scan.lattice.spacing)) if as_clicks and region else Taught(region)
-        for name, region in known.items()
-    }
-    return Lesson(case.name, scan, organs, regions.get(IGNORED, EMPTY))
 
 
 def _card(kind: str, cases: list[Case], optimiser: str, progress: loop.Progress) -> str:
@@ -189,5 +184,5 @@ def _card(kind: str, cases: list[Case], optimiser: str, progress: loop.Progress)
         "For research use only; not a medical device. The training data's terms apply.\n\n"
         f"Trained with {optimiser} for {progress.seconds / 60:.1f} minutes ({progress.steps} steps) "
         f"on {len(cases)} scans: {', '.join(case.name for case in cases)}.\n\n"
-        "Its accuracy has not been measured.\n"
+        f"{UNMEASURED}\n"
     )

@@ -18,6 +18,15 @@ def register(verbs: Verbs) -> None:
     for parser in (segment, click, interpolate, convert):
         add_image(parser)
         add_output(parser)
+    for parser, default, others in (
+        (segment, "auto", "locate_and_grow, decnet or atlas"),
+        (click, "click", "region_growing"),
+        (interpolate, "interpolate", "mai or linear"),
+    ):
+        parser.add_argument("--method", default=default, help=f"{others}, in place of {default}")
+    segment.add_argument(
+        "--atlases", metavar="FOLDER", help="labelled scans in nnU-Net's raw layout, for decnet and atlas"
+    )
     for flags, side in ((("-f", "--foreground"), "inside"), (("-b", "--background"), "outside")):
         click.add_argument(
             *flags,
@@ -31,12 +40,6 @@ def register(verbs: Verbs) -> None:
     click.add_argument("--mask", metavar="LABELS", help="its current mask, to be corrected")
     interpolate.add_argument("sparse", metavar="SPARSE", help="labels that are drawn on some slices")
     interpolate.add_argument("--organ", help="fill only this structure")
-    interpolate.add_argument(
-        "--method",
-        choices=("interpolate", "mai", "linear"),
-        default="interpolate",
-        help="default: %(default)s",
-    )
     interpolate.add_argument("--extend", action="store_true", help="go on past the outermost drawn slices")
     interpolate.add_argument(
         "--empty",
@@ -88,3 +91,5 @@ def _summarise(labels: "Labels") -> None:
     volumes, width = labels.volumes_ml, max(map(len, labels.regions), default=0)
     for name, value in labels.values.items():
         print(f"{value:>3}  {name:<{width}}  {f'{volumes[name]:7.1f} ml' if name in volumes else ' absent'}")
+    if labels.made_by:
+        print(f"Made by {labels.made_by}.")

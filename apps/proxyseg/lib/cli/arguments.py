@@ -4,6 +4,8 @@ from argparse import ArgumentParser, _SubParsersAction
 from collections.abc import Callable
 
 Verbs = _SubParsersAction
+# Importing the table of kinds would make `--help` wait for torch.
+KIND_NAMES = ("segmenter", "refiner", "locator", "mai", "decnet")
 
 
 def verb(verbs: Verbs, name: str, run: Callable[..., int | None], summary: str) -> ArgumentParser:
@@ -28,6 +30,11 @@ def add_models(parser: ArgumentParser) -> None:
         "--models",
         metavar="FOLDER",
         help="models from `proxyseg train`, in place of the shipped ones",
+    )
+    parser.add_argument(
+        "--workspace",
+        metavar="FOLDER",
+        help="use what a site has learned: its studies folder, or its workspace",
     )
 
 

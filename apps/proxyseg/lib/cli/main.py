@@ -7,7 +7,7 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 
 from proxyseg import __version__
-from proxyseg.lib.cli import annotating, measuring, serving, training
+from proxyseg.lib.cli import annotating, learning, measuring, serving, training
 from proxyseg.lib.errors import InputError
 
 
@@ -15,7 +15,7 @@ def build_parser() -> ArgumentParser:
     parser = ArgumentParser("proxyseg", description="Segment abdominal CT and MR. For research use only.")
     parser.add_argument("--version", action="version", version=__version__)
     verbs = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (annotating, measuring, training, serving):
+    for module in (annotating, measuring, training, serving, learning):
         module.register(verbs)
     return parser
 

@@ -3,12 +3,12 @@
 from typing import Any
 
 import proxyseg
-from proxyseg.lib.cli.arguments import Verbs, verb
+from proxyseg.lib.cli.arguments import KIND_NAMES, Verbs, verb
 
 
 def register(verbs: Verbs) -> None:
     parser = verb(verbs, "train", _train, "train a model; the same command again resumes")
-    parser.add_argument("kind", choices=("segmenter", "refiner", "locator", "mai", "decnet"))
+    parser.add_argument("kind", choices=KIND_NAMES)
     parser.add_argument("datasets", nargs="+", metavar="DATASET", help="a folder in nnU-Net's raw layout")
     parser.add_argument(
         "-o",

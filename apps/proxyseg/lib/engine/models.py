@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -61,12 +62,16 @@ def inherit(network: nn.Module, folder: Path) -> None:
     """Start from a trained model. Outputs for organs that it lacks keep their first values."""
     own = network.state_dict()
     for name, learned in load((folder / WEIGHTS).read_bytes()).items():
-        shared = tuple(slice(min(sizes)) for sizes in zip(learned.shape, own[name].shape, strict=True))
-        own[name][shared] = learned[shared]
+        if name not in getattr(network, "not_inherited", ()):
+            shared = tuple(slice(min(sizes)) for sizes in zip(learned.shape, own[name].shape, strict=True))
+            own[name][shared] = learned[shared]
+
+
+_adapter = cache(TypeAdapter)
 
 
 def read_plan(folder: Path, kind: type[PlanT]) -> PlanT:
-    return TypeAdapter(kind).validate_json((folder / PLAN).read_bytes())
+    return _adapter(kind).validate_json((folder / PLAN).read_bytes())
 
 
 def write_plan(folder: Path, plan: Planned) -> None:

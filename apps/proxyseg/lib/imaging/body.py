@@ -41,3 +41,9 @@ def find_body(scan: Volume, window: tuple[float, float]) -> Body:
     coarse = Lattice(sample.shape, whole.spacing * steps, whole.origin)
     crop = (slice(0, whole.shape[0]), *whole.box_of(coarse[box], MARGIN_MM)[1:])
     return Body(whole[crop], np.argwhere(tissue).mean(0) * coarse.spacing)
+
+
+def axial_view(scan: Volume, body: Body, shape: tuple[int, ...], spacing: tuple[float, ...]) -> Lattice:
+    """Slices of that shape, centred on the body, from one end of the scan to the other."""
+    count = int(np.ceil(scan.lattice.extent[0] / spacing[0] - 1e-6))
+    return Lattice.around(np.r_[scan.lattice.centre[0], body.centre[1:]], (count, *shape), np.array(spacing))

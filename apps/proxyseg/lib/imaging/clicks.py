@@ -7,9 +7,11 @@ import numpy as np
 
 from proxyseg.lib.errors import InputError
 from proxyseg.lib.imaging.geometry import Grid
-from proxyseg.lib.imaging.region import Index
+from proxyseg.lib.imaging.lattice import Lattice
+from proxyseg.lib.imaging.region import Index, Region
 
 MOST_CLICKS = 200
+SPOT_MM = 2.5
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,15 @@ class Clicks:
         if not (inside or outside):
             raise InputError("There is no click. Give at least one foreground voxel as [i, j, k].")
         return cls(tuple(voxel for voxel in inside if voxel not in outside), tuple(outside))
+
+    def obeyed(self, mask: Region, lattice: Lattice) -> Region:
+        """Where the mask does not do as it was told, a small spot does, and then the voxel itself."""
+        for radius in (SPOT_MM, 0):
+            mask |= Region.union(lattice.ball(each, radius) for each in self.inside if each not in mask)
+            for click in self.outside:
+                if click in mask:
+                    mask -= lattice.ball(click, radius)
+        return mask
 
 
 def _points(side: str, given: Any, grid: Grid) -> list[Index]:

@@ -157,6 +157,15 @@ class Canonical:
         self._uneven = len(even) != len(slices)
         self.shape = tuple((len(even), *grid.shape[1:])[axis] for axis in self.axes)
         self.spacing = (grid.spacing * (step, 1, 1))[list(self.axes)]
+        self._steps = (grid.steps[::-1] * np.array((step, 1, 1))[:, None])[list(self.axes)]
+        self._origin = grid.affine[:3, 3]
+
+    @cached_property
+    def grid(self) -> Grid:
+        """The canonical array's own place in the patient."""
+        flipped = np.isin(range(3), self.flips)
+        origin = self._origin + (np.subtract(self.shape, 1) * flipped) @ self._steps
+        return Grid.from_axes(self.shape, (self._steps * np.where(flipped, -1, 1)[:, None])[::-1], origin)
 
     def voxels(self, source: np.ndarray) -> np.ndarray:
         if self._uneven:

@@ -66,6 +66,10 @@ class Labels:
         return {name: region for name, region in self.regions.items() if region}
 
     @property
+    def is_plain_mask(self) -> bool:
+        return self.guessed and list(self.file_values.values()) in ([1], [255])
+
+    @property
     def values(self) -> dict[str, int]:
         return number_names(self.regions)
 
@@ -97,6 +101,19 @@ class Labels:
         gathered = Labels.gather(self.grid, parts)
         values = {new[name]: value for name, value in self.file_values.items() if name in new}
         return replace(self, regions=gathered.regions, algorithms=gathered.algorithms, file_values=values)
+
+    def upright(self) -> "Labels":
+        """On the canonical grid."""
+        canonical = self.grid.canonical
+        return replace(
+            self, grid=canonical.grid, regions={n: canonical.from_source(r) for n, r in self.regions.items()}
+        )
+
+    def from_upright(self, grid: Grid) -> "Labels":
+        """From `grid`'s canonical grid, back onto it."""
+        return replace(
+            self, grid=grid, regions={n: grid.canonical.to_source(r) for n, r in self.regions.items()}
+        )
 
     def onto(self, grid: Grid) -> "Labels":
         """The same structures on another grid, matched in patient space."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxyseg.lib.imaging.region import Box, box_shape, starts
+from proxyseg.lib.imaging.region import Box, Index, Region, box_shape, starts, widened
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,3 +41,23 @@ class Lattice:
         edges = (other.centre + [-reach, reach] - self.origin) / self.spacing
         start, stop = np.clip(np.ceil(edges), 0, self.shape).astype(int).tolist()
         return tuple(map(slice, start, stop))
+
+    def voxel_at(self, mm: np.ndarray) -> Index:
+        """The nearest voxel to a position."""
+        nearest = np.rint((mm - self.origin) / self.spacing).astype(int)
+        return tuple(nearest.clip(0, np.subtract(self.shape, 1)).tolist())
+
+    def position(self, voxel: Index | np.ndarray) -> np.ndarray:
+        return self.origin + self.spacing * voxel
+
+    def near(self, voxel: Index, reach_mm: float) -> Box:
+        here = tuple(slice(at, at + 1) for at in voxel)
+        return widened(here, (reach_mm // self.spacing).astype(int), self.shape)
+
+    def ball(self, voxel: Index, radius_mm: float) -> Region:
+        box = self.near(voxel, radius_mm)
+        z, y, x = (
+            ((np.arange(side.start, side.stop) - at) * step) ** 2
+            for side, at, step in zip(box, voxel, self.spacing, strict=True)
+        )
+        return Region.of(z[:, None, None] + y[:, None] + x <= radius_mm**2, starts(box))

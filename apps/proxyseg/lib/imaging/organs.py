@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 Colour = tuple[int, int, int]
+UNNAMED = "structure"
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ def standard_name(name: str) -> str:
     """Our spelling for an organ that we know; any other name stays as its author wrote it."""
     key = name_key(name)
     return key if key in ORGANS else " ".join(name.split())
+
+
+def is_placeholder(name: str) -> bool:
+    """Such a name means one thing in this scan, and another in the next."""
+    return bool(re.fullmatch(rf"(?i)\s*((segment|label)[_ ]?\d+|background|{UNNAMED})?\s*", name))
 
 
 def find_name(name: str, among: Iterable[str]) -> str | None:

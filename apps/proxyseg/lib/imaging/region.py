@@ -1,5 +1,6 @@
 """Masks stored as the box around them, so that work on an organ costs what the organ does."""
 
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -71,6 +72,19 @@ class Region:
         for part in parts:
             mask[shifted(part.box, np.negative(starts(box)))] |= part.mask
         return cls(starts(box), mask)
+
+    @classmethod
+    def from_bytes(cls, packed: bytes) -> "Region":
+        raw = zlib.decompress(packed)
+        start, shape = np.frombuffer(raw, "<i4", 6).reshape(2, 3)
+        bits = np.unpackbits(np.frombuffer(raw, np.uint8, offset=24), count=int(shape.prod(dtype=np.int64)))
+        return cls(tuple(start.tolist()), bits.view(bool).reshape(shape))
+
+    def to_bytes(self) -> bytes:
+        """The start and the shape as six little-endian 32-bit numbers, and then the bits, all deflated."""
+        return zlib.compress(
+            np.array([self.start, self.mask.shape], "<i4").tobytes() + np.packbits(self.mask).tobytes(), 1
+        )
 
     @property
     def box(self) -> Box:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from proxyseg.lib.imaging.files.dicom_stack import Frame
 
 MODALITIES = ("CT", "MR")
+SOFT_TISSUE = (-125.0, 275.0)
 # Scanners and converters fill the space around the field of view with values below air's.
 PADDING_BELOW_HU = -1100
 
@@ -29,6 +30,11 @@ class Volume:
     stated_modality: str | None = None
     files: tuple[Path, ...] = field(default=(), repr=False)
     frames: tuple["Frame", ...] = field(default=(), repr=False)
+    stored_as: "Volume | None" = field(default=None, repr=False)
+
+    def upright(self) -> "Volume":
+        """The same scan, stored canonically."""
+        return Volume(self.canonical, self.grid.canonical.grid, self.modality, stored_as=self)
 
     @cached_property
     def canonical(self) -> np.ndarray:
@@ -54,6 +60,8 @@ class Volume:
     @cached_property
     def fingerprint(self) -> str:
         """The same for one scan, however it is compressed, typed or oriented."""
+        if self.stored_as:
+            return self.stored_as.fingerprint
         centre = self.grid.affine[:3] @ (*((np.array(self.grid.shape[::-1]) - 1) / 2), 1)
         # Whole millimetres, cut where no usual header has its values.
         geometry = np.r_[self.lattice.shape, self.lattice.extent, centre]

@@ -1,7 +1,7 @@
 """Turning a labelled scan into the arrays that training reads."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import ndimage
@@ -27,6 +27,7 @@ UNENHANCED_HU = {
 OTHER_TISSUE_HU = 45
 BONE_HU = 235
 MARROW_MM = 25
+RIM_MM = 12
 MOST_CORRECTED_POINTS = 200
 
 
@@ -40,6 +41,13 @@ class Taught:
     click: Index | None = None
     corrected: Region = EMPTY
     drawn: tuple[int, ...] = ()
+
+    def centre(self, lattice: Lattice) -> Index | None:
+        if self.click and (
+            self.partly or not self.region or not lattice.ball(self.click, RIM_MM) - self.region
+        ):
+            return self.click
+        return self.region.deepest(lattice.spacing) if self.region else None
 
     def notes(self, source: Lattice, target: Lattice) -> Notes:
         def in_mm(voxel: Index | np.ndarray) -> tuple[float, ...]:
@@ -62,6 +70,15 @@ class Lesson:
     scan: Volume
     organs: Mapping[str, Taught] = field(repr=False)
     ignored: Region = EMPTY
+
+    def as_clicks(self) -> "Lesson":
+        """Each organ as one point. A click on the rim is moved to the centre, where the mask shows that."""
+        organs = {
+            name: Taught(trust=each.trust, click=each.centre(self.scan.lattice))
+            for name, each in self.organs.items()
+            if each.click or not each.partly
+        }
+        return replace(self, organs=organs)
 
     def labelmap(self, organs: tuple[str, ...]) -> np.ndarray:
         values = {name: value for value, name in enumerate(organs, 1) if name in self.organs}

@@ -2,42 +2,45 @@
 
 import logging
 import threading
+import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from monailabel.config import settings
 from monailabel.interfaces.app import MONAILabelApp
-from monailabel.interfaces.tasks.strategy import Strategy
 from monailabel.utils.sessions import Sessions
 
 from proxyseg import __version__
-from proxyseg.lib.api.models import Models
+from proxyseg.lib.api.atlases import site_atlases
+from proxyseg.lib.api.methods import AUTOMATIC, CLICKED, FILLED
+from proxyseg.lib.api.models import SiteModels
 from proxyseg.lib.api.scans import OpenScan
-from proxyseg.lib.errors import InputError, NotFoundError
+from proxyseg.lib.errors import ArchiveError, InputError, NotFoundError
 from proxyseg.lib.imaging.files import nrrd
 from proxyseg.lib.imaging.files.naming import case_name, extension_of
+from proxyseg.lib.imaging.organs import find_name
+from proxyseg.lib.imaging.volume import MODALITIES
+from proxyseg.lib.learning.coach import Coach
+from proxyseg.lib.learning.worker import yield_to_annotators
 from proxyseg.lib.server.cache import ScanCache
 from proxyseg.lib.server.datastore import StudiesDatastore
+from proxyseg.lib.server.dicomweb.search import describe
+from proxyseg.lib.server.dicomweb.service import DicomWeb
 from proxyseg.lib.server.options import Options
 from proxyseg.lib.server.tasks import AutoTask, ClickTask, FillTask, Job, Result, Task, requested_modality
+from proxyseg.lib.server.trainers import STRATEGIES, learning_info
 from proxyseg.lib.server.upkeep import Upkeep
 from proxyseg.lib.workspace.accounts import Accounts
 from proxyseg.lib.workspace.archive import ArchiveSettings
 from proxyseg.lib.workspace.database import open_workspace
+from proxyseg.lib.workspace.history import FINAL
 from proxyseg.lib.workspace.studies import Studies
 
 PREDICTED = "original"
 # Requests beyond this wait their turn, which bounds the memory that they take together.
 CONCURRENT_JOBS = 3
-
-
-class NextAtRandom(Strategy):
-    def __init__(self) -> None:
-        super().__init__("An unlabelled scan at random, among those offered longest ago")
-
-    def __call__(self, request: dict, datastore: StudiesDatastore) -> dict:
-        return {"id": datastore.catalogue.offer_next()}
 
 
 class ProxySegApp(MONAILabelApp):
@@ -53,16 +56,23 @@ class ProxySegApp(MONAILabelApp):
         self.options = Options.parse(conf)
         self.workspace = open_workspace(studies, self.options.workspace)
         self.accounts = Accounts(self.workspace)
-        self.models = Models(self.options.models)
-        self.scans = ScanCache(self.models, self.options.cache_mb << 20)
+        self.site, archive = SiteModels(self.workspace, self.options.models), _archive_settings(self.options)
+        self.scans = ScanCache(
+            self.site.current, self.options.cache_mb << 20, lambda scan: site_atlases(self.library)(scan)
+        )
         self.library = Studies(
             studies,
             self.workspace,
             lambda source: self.scans.get(source).scan,
-            _archive_settings(self.options),
+            archive,
             self.options.disk_cache_mb << 20,
         )
-        self.upkeep = Upkeep(self.library)
+        self.library.set_labels(self.options.label_names)
+        self.coach = Coach(
+            self.library, self.site, archive, self.options.train_minutes if self.options.auto_train else None
+        )
+        self.upkeep = Upkeep(self.library, self.coach)
+        self.dicomweb = DicomWeb(self.library)
         self.turn = threading.BoundedSemaphore(CONCURRENT_JOBS)
         description = "Abdominal organs from a click, drawn slices or automatically. For research use only."
         super().__init__(app_dir, studies, conf, "ProxySeg", description, __version__)
@@ -71,16 +81,22 @@ class ProxySegApp(MONAILabelApp):
         return StudiesDatastore(self.library)
 
     def init_infers(self) -> dict[str, Task]:
-        numbering, fills = self.library.history.numbering, self.workspace.folder / "fills"
-        return {
-            "auto": AutoTask(self.models),
-            "click": ClickTask(numbering),
-            "interpolate": FillTask("interpolate", "Fills in between drawn slices", numbering, fills),
-            "mai": FillTask("mai", "The same, by boundary detection and organ closing", numbering, fills),
+        labels, fills = self.library.labels, self.workspace.folder / "fills"
+        tasks: dict[str, Task] = {name: AutoTask(name, partial(self._organs_of, name)) for name in AUTOMATIC}
+        tasks |= {name: ClickTask(name, labels) for name in CLICKED}
+        return tasks | {
+            name: FillTask(name, labels, fills) for name, method in FILLED.items() if method.kinds
         }
 
-    def init_strategies(self) -> dict[str, Strategy]:
-        return {"random": NextAtRandom()}
+    def _organs_of(self, method: str) -> dict[str, int]:
+        """Those of the site's structures that it finds on some modality."""
+        models, kinds = self.site.current(), AUTOMATIC[method].kinds[:1]
+        known = [
+            organ for kind in kinds for modality in MODALITIES for organ in models.organs(kind, modality)
+        ]
+        offered = self.library.labels() if self.options.label_names or not kinds else known
+        names = dict.fromkeys(name for name in offered if not kinds or find_name(name, known))
+        return {name: value for value, name in enumerate(names, 1)}
 
     def _load_sessions(self, load: bool = False) -> Sessions:
         return Sessions(str(self.workspace.folder / "sessions"), settings.MONAI_LABEL_SESSION_EXPIRY)
@@ -95,15 +111,42 @@ class ProxySegApp(MONAILabelApp):
         super().on_init_complete()
 
     def info(self) -> dict:
-        return super().info() | {"labels": list(self.library.history.numbering())}
+        learning = learning_info(self.coach, self.options.train_minutes)
+        return super().info() | {"labels": list(self.library.labels())} | learning
+
+    def submit(self, image_id: str, file: Path, tag: str, params: dict, author: str) -> dict:
+        with self.turn:
+            version = self.library.save_label(image_id, file, tag, params, author)
+        if tag == FINAL:
+            self.on_save_label(image_id, image_id)
+        self.library.send_unsent(image_id)
+        return {
+            "image": image_id,
+            "label": image_id,
+            "version": version,
+            "unsent": self.library.count_unsent(),
+        }
+
+    def on_save_label(self, image_id: str, label_id: str) -> None:
+        with suppress(InputError, ArchiveError):
+            self.scans.end_sitting(self.library.open(image_id)[0])
+        self.coach.later(self.coach.submitted.note, image_id)
+
+    def record(self, opened: OpenScan, task: str, result: Result) -> None:
+        at, feedback = time.time(), self.coach.submitted.feedback
+        self.coach.later(
+            lambda: feedback.record(
+                opened.scan.fingerprint, task, result.labels.made_by, result.feedback(), at
+            )
+        )
 
     def task(self, model: Any) -> Task:
         if not isinstance(model, str) or model not in self._infers:
             raise NotFoundError(f"There is no model {model!r:.80}. The models are {', '.join(self._infers)}.")
         return self._infers[model]
 
-    def open(self, image_id: str, modality: str | None = None) -> OpenScan:
-        return self.scans.get(self.library.open(image_id)[0], modality)
+    def open(self, image_id: str, modality: str | None = None, clicking: bool = False) -> OpenScan:
+        return self.scans.get(self.library.open(image_id)[0], modality, clicking)
 
     def warm(self, image_id: str) -> None:
         self.scans.warm(partial(self.open, image_id))
@@ -118,34 +161,64 @@ class ProxySegApp(MONAILabelApp):
         """Batch inference's way in. Requests over HTTP take `routes.inference`."""
         task, image_id = self.task(request.get("model")), str(request.get("image"))
         try:
-            result = task(Job(self.open(image_id, requested_modality(request)), request))
+            result = task(Job(opened := self.open(image_id, requested_modality(request)), request))
         except InputError as error:
             return {"error": str(error)}
+        self.record(opened, request["model"], result)
         self.keep_prediction(image_id, request["model"], result, request["model"])
         return {"label": image_id, "tag": PREDICTED, "params": result.params}
 
     def batch_infer(self, request: dict, datastore: Any = None) -> dict:
         """One scan at a time: the stock default divides by the number of GPUs."""
-        return super().batch_infer(request | {"multi_gpu": False, "max_workers": 1}, datastore)
+        if not self.upkeep.is_started:
+            yield_to_annotators()
+        done = super().batch_infer(request | {"multi_gpu": False, "max_workers": 1}, datastore)
+        self.coach.catch_up()
+        return done
+
+    def resolve(self, image: str) -> tuple[str, bool]:
+        """OHIF's stock panel names a scan by its series. The id, and whether it is shown upright."""
+        catalogue = self.library.catalogue
+        if catalogue.find(image):
+            return image, False
+        if row := catalogue.presented_as(image):
+            return row["id"], True
+        rows = catalogue.with_series(image)
+        return rows[0]["id"] if len(rows) == 1 else image, False
+
+    def offer(self, strategy: str, annotator: str) -> str | None:
+        if strategy not in STRATEGIES:
+            raise NotFoundError(
+                f"There is no strategy {strategy!r:.80}. The strategies are {', '.join(STRATEGIES)}."
+            )
+        if not self.library.catalogue.has_unlabelled():
+            self.datastore().refresh()
+        return self.library.catalogue.offer_next(STRATEGIES[strategy][1], annotator)
+
+    def resume(self, annotator: str) -> str:
+        """The scan that they were last at, or else their next, or else any."""
+        sql = """SELECT id FROM scans WHERE state = 'listed' AND NOT labelled AND offered_to = ?
+            ORDER BY offered_at DESC LIMIT 1"""
+        last = next(iter(self.workspace.column(sql, annotator)), None)
+        return (
+            last
+            or self.offer("useful", annotator)
+            or next(iter(self.library.catalogue.ids(labelled=True)), "")
+        )
 
     def next_sample(self, request: dict) -> dict:
-        name = request.get("strategy") or "random"
-        if name not in self._strategies:
-            raise NotFoundError(
-                f"There is no strategy {name!r:.80}. The strategies are {', '.join(self._strategies)}."
-            )
-        datastore, strategy = self.datastore(), self._strategies[name]
-        if not datastore.catalogue.has_unlabelled():
-            datastore.refresh()
-        while image_id := strategy(request, datastore)["id"]:
+        while image_id := self.offer(request.get("strategy") or "useful", request.get("client_id", "local")):
             try:
                 file = self.library.client_file(image_id)
             except InputError:
                 continue  # now listed as broken, so it is not offered again
             self.warm(image_id)
-            info = datastore.get_image_info(image_id)
+            info = self.datastore().get_image_info(image_id)
             named = {"name": case_name(info["name"]) + extension_of(file.name), "path": str(file)}
-            return info | named | {"id": image_id}
+            # OHIF's stock panel goes on to this study.
+            row = self.library.catalogue.get(image_id)
+            study = info.get("StudyInstanceUID") or describe(row, upright=False)["StudyInstanceUID"]
+            return info | named | {"id": image_id, "StudyInstanceUID": study}
         return {}
 
 

@@ -1,15 +1,19 @@
 """The app's `--conf NAME VALUE` options."""
 
 import logging
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
+from pydantic import Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
 
 from proxyseg.lib.errors import InputError
+from proxyseg.lib.imaging.organs import name_key, standard_name
+
+MOST_MINUTES = 7 * 24 * 60
 
 
 @dataclass(frozen=True)
@@ -21,8 +25,17 @@ class Options:
     upload_limit_mb: PositiveInt = 2048
     label_format: Literal["seg", "rtstruct"] = "seg"
     origins: str = ""
+    labels: str = ""
+    auto_train: bool = True
+    train_minutes: Annotated[float, Field(gt=0, le=MOST_MINUTES)] = 10
     # MONAI Label's own.
     server_mode: bool = False
+
+    @property
+    def label_names(self) -> list[str]:
+        """Commas or semicolons part them. A JSON list reads the same."""
+        names = (standard_name(each.strip("[]\"' ")) for each in re.split("[,;]", self.labels))
+        return list({name_key(name): name for name in names if name not in ("", "background")}.values())
 
     @classmethod
     def parse(cls, conf: Mapping[str, str]) -> "Options":

@@ -39,7 +39,7 @@ def home_page(info: dict, account: str | None) -> str:
         f"""<p>{escape(info["description"])}</p>
         <p>{counts["total"]} scans, {counts["completed"]} labelled, {counts["problems"]} unreadable
         (<a href="datastore/?output=all">list</a>).</p>
-        <p>Enter this page's address as the server in 3D Slicer's MONAI Label module. With a DICOMweb
-        archive, the <a href="ohif/">OHIF viewer</a> works too. Programs can start from
+        <p><a href="./">The viewer</a> opens as soon as there is a scan for you. 3D Slicer's MONAI Label
+        module takes the same address as its server. Programs can start from
         <a href="openapi.json">the OpenAPI schema</a>.</p>{leave}"""
     )

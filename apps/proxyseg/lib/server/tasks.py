@@ -2,21 +2,25 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
 
-from proxyseg.lib.api.filling import Filling
-from proxyseg.lib.api.models import Models
-from proxyseg.lib.api.scans import OpenScan
+from proxyseg.lib.api.filling import Filling, Interpolated
+from proxyseg.lib.api.methods import AUTOMATIC, CLICKED, FILLED
+from proxyseg.lib.api.scans import OpenScan, given_name
 from proxyseg.lib.errors import InputError
+from proxyseg.lib.imaging.clicks import Clicks
+from proxyseg.lib.imaging.drawing import PLANES
 from proxyseg.lib.imaging.files.reader import read_labels
 from proxyseg.lib.imaging.labels import Labels
 from proxyseg.lib.imaging.organs import find_name
 from proxyseg.lib.imaging.region import EMPTY, Region, box_shape, starts, widened
 from proxyseg.lib.imaging.volume import MODALITIES
+from proxyseg.lib.workspace.feedback import Asked
 from proxyseg.lib.workspace.submission import client_naming, read_drawing
 
 DETECT = "detect"
@@ -26,7 +30,7 @@ DETECT = "detect"
 class Job:
     opened: OpenScan
     params: Mapping[str, Any]
-    current: Path | None = None
+    current: Path | Labels | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class Result:
     labels: Labels
     values: dict[str, int]
     extra: Mapping[str, Any] = field(default_factory=dict)
+    # Worked out after the reply, since a click must not wait for it.
+    feedback: Callable[[], list[Asked]] = list
 
     @property
     def params(self) -> dict:
@@ -49,6 +55,8 @@ class Result:
 
 
 class Task(InferTask):
+    is_prompted = True
+
     def __init__(
         self, kind: InferType, description: str, values: Callable[[], dict[str, int]], **config: Any
     ) -> None:
@@ -74,42 +82,54 @@ def requested_modality(params: Mapping[str, Any]) -> str | None:
 
 
 class AutoTask(Task):
-    def __init__(self, models: Models) -> None:
-        values = {name: value for value, name in enumerate(models.segmenter.plan.organs, 1)}
-        super().__init__(InferType.SEGMENTATION, "Every organ that the model knows", values.copy)
+    is_prompted = False
+
+    def __init__(self, method: str, values: Callable[[], dict[str, int]]) -> None:
+        super().__init__(InferType.SEGMENTATION, AUTOMATIC[method].description, values)
+        self.method = method
 
     def __call__(self, request: Job) -> Result:
-        labels, values = request.opened.segment(), self.values()
+        labels, values = request.opened.segment(self.method), self.values()
+        wanted = request.params.get("label_prompt") or list(values.values())
         # OHIF's Class Prompts panel asks for some of the values.
-        if wanted := request.params.get("label_prompt"):
-            if not isinstance(wanted, list) or not all(each in values.values() for each in wanted):
-                raise InputError(f"label_prompt must list values from 1 to {len(values)}.")
-            kept = {
-                name: labels.regions[name] if value in wanted else EMPTY for name, value in values.items()
-            }
-            labels = replace(labels, regions=kept)
-        return Result(labels, values)
+        if not isinstance(wanted, list) or not all(each in values.values() for each in wanted):
+            raise InputError(f"label_prompt must list values from 1 to {len(values)}.")
+        found = {name: labels.regions.get(find_name(name, labels.regions) or "", EMPTY) for name in values}
+        labels = replace(
+            labels, regions={name: found[name] if values[name] in wanted else EMPTY for name in values}
+        )
+        return Result(
+            labels, values, feedback=lambda: [Asked(*each) for each in labels.upright().present.items()]
+        )
 
 
 class ClickTask(Task):
-    def __init__(self, numbering: Callable[[], dict[str, int]]) -> None:
-        super().__init__(
-            InferType.DEEPGROW, "One structure from one click; more clicks correct it", numbering
-        )
+    def __init__(self, method: str, numbering: Callable[[], dict[str, int]]) -> None:
+        super().__init__(InferType.DEEPGROW, CLICKED[method].description, numbering)
+        self.method = method
 
     def __call__(self, request: Job) -> Result:
         opened, params = request.opened, request.params
         organ, naming = _selected(params), client_naming(params, self.values())
-        mask = read_labels(request.current, opened.scan, naming) if request.current else None
-        labels = opened.click(params.get("foreground"), params.get("background"), organ=organ, mask=mask)
-        return _one_structure(labels, next(iter(labels.regions)), organ)
+        given = request.current
+        mask = read_labels(given, opened.scan, naming) if isinstance(given, Path) else given
+        points = params.get("foreground"), params.get("background")
+        labels = opened.click(*points, organ=organ, mask=mask, method=self.method)
+
+        def feedback() -> list[Asked]:
+            clicks = Clicks.parse(*points, labels.grid)
+            corrects = bool(mask and mask.present) or len(clicks.inside + clicks.outside) > 1
+            prediction = EMPTY if corrects else Region.union(labels.upright().present.values())
+            return [
+                Asked(given_name(organ), prediction, clicks.inside, clicks.outside, is_correction=corrects)
+            ]
+
+        return replace(_one_structure(labels, next(iter(labels.regions)), organ), feedback=feedback)
 
 
 class FillTask(Task):
-    def __init__(
-        self, method: str, description: str, numbering: Callable[[], dict[str, int]], memory: Path
-    ) -> None:
-        super().__init__(InferType.SCRIBBLES, description, numbering, extend=False)
+    def __init__(self, method: str, numbering: Callable[[], dict[str, int]], memory: Path) -> None:
+        super().__init__(InferType.SCRIBBLES, FILLED[method].description, numbering, extend=False)
         self.method, self.memory = method, memory
 
     def __call__(self, request: Job) -> Result:
@@ -120,18 +140,33 @@ class FillTask(Task):
         if not isinstance(empty, list):
             raise InputError(f"empty_slices must be a list of slice numbers, not {empty!r:.80}.")
         bounds = _bounds(params.get("roi"), opened.scan.grid.shape)
-        drawn = read_drawing(request.current, opened.scan, client_naming(params, self.values()))
-        filled = Filling(opened, self.method, is_true(params.get("extend")), empty, bounds, self.memory)(
-            drawn, organ
+        given, naming = request.current, client_naming(params, self.values())
+        drawn = read_drawing(given, opened.scan, naming) if isinstance(given, Path) else given
+        filling = Filling(opened, self.method, is_true(params.get("extend")), empty, bounds, self.memory)
+        filled = filling(drawn, organ)
+        advice, feedback = (
+            {name: asdict(each) for name, each in filled.advice.items()},
+            partial(_fills, filled),
         )
         if not organ and len(filled.present) > 1:
             values = {name: value for value, name in enumerate(filled.regions, 1)}
-            return Result(
-                filled, values, {"advice": {name: asdict(each) for name, each in filled.advice.items()}}
-            )
+            return Result(filled, values, {"advice": advice}, feedback)
         name = find_name(organ or "", filled.regions) or next(iter(filled.present))
-        advice = asdict(filled.advice[name]) if name in filled.advice else {}
-        return replace(_one_structure(filled, name, organ), extra=advice)
+        return replace(_one_structure(filled, name, organ), extra=advice.get(name, {}), feedback=feedback)
+
+
+def _fills(filled: Interpolated) -> list[Asked]:
+    """Training is on axial slices, so only those are noted."""
+    regions, heights = filled.upright().present, filled.grid.canonical.slice_positions(0)
+    return [
+        Asked(
+            name,
+            regions.get(name, EMPTY),
+            drawn=sorted(heights[advice.drawn_slices].tolist()) if advice.plane == PLANES[0] else (),
+            is_correction=advice.plane != PLANES[0],
+        )
+        for name, advice in filled.advice.items()
+    ]
 
 
 def _selected(params: Mapping[str, Any]) -> str | None:

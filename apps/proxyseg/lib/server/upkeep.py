@@ -1,4 +1,4 @@
-"""What the server does between requests: notice new scans, and send labels on."""
+"""What the server does between requests: notice new scans, send labels on, and keep training going."""
 
 import logging
 import threading
@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable
 
 from proxyseg.lib.errors import ArchiveError
+from proxyseg.lib.learning.coach import Coach
 from proxyseg.lib.workspace.archive import Archive
 from proxyseg.lib.workspace.studies import Studies
 
 logger = logging.getLogger(__name__)
 
 FOLDER_SECONDS = 1
+JOB_SECONDS = 0.5
 ARCHIVE_SECONDS = 5
 FIRST_LISTING_SECONDS = 2
 # However large the studies, listing them takes no more than a twentieth of the time.
@@ -19,13 +21,16 @@ REST_FACTOR = 20
 
 
 class Upkeep:
-    def __init__(self, studies: Studies) -> None:
-        self.studies = studies
+    def __init__(self, studies: Studies, coach: Coach) -> None:
+        self.studies, self.coach, self.is_started = studies, coach, False
         self._is_archive = isinstance(studies.store, Archive)
         self._wanted, self._listed = threading.Event(), threading.Event()
 
     def start(self) -> None:
+        self.is_started = True
         self.studies.db.clear_scratch()
+        self.coach.later(self.coach.submitted.feedback.forget_unsubmitted)
+        _repeat(self.coach.tend, JOB_SECONDS)
         if self._is_archive:
             _repeat(self._list, ARCHIVE_SECONDS, REST_FACTOR, only_after=self._wanted)
             _repeat(self.studies.send_unsent, ARCHIVE_SECONDS)

@@ -74,6 +74,17 @@ class Archive:
                     f"The archive answered {status}." if status else "The archive cannot be reached."
                 ) from error
 
+    def forward(self, path: str, query: str, accept: str, is_search: bool) -> requests.Response:
+        """A client's own request, whose reply the caller must close."""
+        address = "/".join(filter(None, (self.url, self.settings.prefixes[0 if is_search else 1], path)))
+        try:
+            return requests.get(
+                address, query, headers={"Accept": accept}, auth=self.settings.login,
+                timeout=TIMEOUT_SECONDS, stream=True, allow_redirects=False,
+            )  # fmt: skip
+        except requests.RequestException as error:
+            raise ArchiveError("The archive cannot be reached.") from error
+
     def refresh(self) -> None:
         with self._listing, self._client() as client:
             scans = [each for modality in MODALITIES for each in _search(client, Modality=modality)]

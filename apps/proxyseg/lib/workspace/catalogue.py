@@ -2,6 +2,7 @@
 
 import json
 import time
+import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain, count
@@ -11,6 +12,9 @@ from typing import Protocol
 
 from proxyseg.lib.errors import NotFoundError
 from proxyseg.lib.workspace.database import Workspace
+
+# A scan stays with its annotator for this long after their last request.
+HELD_SECONDS = 2 * 3600
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Found:
     first_instance: str | None = None
     problem: str | None = None
     info: dict = field(default_factory=dict)
+    header: dict[str, str] | None = None
 
 
 class Store(Protocol):
@@ -53,6 +58,20 @@ class Catalogue:
 
     def find(self, scan_id: str) -> Row | None:
         return self.db.one("SELECT * FROM scans WHERE id = ? AND state IN ('listed', 'broken')", scan_id)
+
+    def presented_as(self, uid: str) -> Row | None:
+        """The scan whose upright series has this UID, or one that is derived from it."""
+        root = ".".join(uid.split(".")[:3])
+        return self.db.one("SELECT * FROM scans WHERE view_uid = ? AND state IN ('listed', 'broken')", root)
+
+    def with_series(self, uid: str) -> list[Row]:
+        return self.db.all("SELECT * FROM scans WHERE series_uid = ? AND state = 'listed' ORDER BY id", uid)
+
+    def in_study(self, uid: str) -> str:
+        sql = """SELECT id FROM scans WHERE state = 'listed' AND ? IN (view_uid || '.1',
+            json_extract(header, '$.StudyInstanceUID'), json_extract(info, '$.StudyInstanceUID'))
+            ORDER BY id"""
+        return next(iter(self.db.column(sql, uid)), "")
 
     def get(self, scan_id: str) -> Row:
         if (scan := self.find(scan_id)) is None:
@@ -76,11 +95,23 @@ class Catalogue:
     def problems(self) -> dict[str, str]:
         return dict(map(tuple, self.db.all("SELECT id, problem FROM scans WHERE state = 'broken'")))
 
-    def offer_next(self) -> str | None:
-        """An unlabelled scan at random, among those that were offered longest ago."""
-        sql = """UPDATE scans SET offered_at = ? WHERE id = (SELECT id FROM scans
-            WHERE state = 'listed' AND labelled = 0 ORDER BY offered_at, shuffle LIMIT 1) RETURNING id"""
-        return next(iter(self.db.column(sql, time.time())), None)
+    def offer_next(self, order: str, annotator: str) -> str | None:
+        """The first free, unlabelled scan in an SQL `order`, or else one that the annotator holds."""
+        for free, value, by in (
+            ("offered_at < ?", time.time() - HELD_SECONDS, order),
+            ("offered_to = ?", annotator, "offered_at"),
+        ):
+            sql = f"""UPDATE scans SET offered_at = ?, offered_to = ? WHERE id = (SELECT id FROM scans
+                WHERE state = 'listed' AND labelled = 0 AND {free} ORDER BY {by} LIMIT 1) RETURNING id"""
+            for scan_id in self.db.column(sql, time.time(), annotator, value):
+                return scan_id
+        return None
+
+    def hold(self, scan_id: str, annotator: str) -> None:
+        """Whoever works on a scan keeps it from being offered to others."""
+        self.db.run(
+            "UPDATE scans SET offered_at = ?, offered_to = ? WHERE id = ?", time.time(), annotator, scan_id
+        )
 
     def update_info(self, scan_id: str, info: dict) -> None:
         with self.db.transaction():
@@ -113,8 +144,10 @@ class Catalogue:
         names = chain(found.names, (f"{found.names[-1]}~{number}" for number in count(2)))
         scan_id = next(name for name in names if not self.db.one("SELECT 1 FROM scans WHERE id = ?", name))
         self.db.run(
-            "INSERT INTO scans (id, key, folder, path, state, info) VALUES (?, ?, ?, ?, 'listed', ?)",
+            """INSERT INTO scans (id, key, folder, path, state, info, view_uid)
+            VALUES (?, ?, ?, ?, 'listed', ?, ?)""",
             scan_id, found.key, folder, found.path, json.dumps({"ts": int(time.time())} | found.info),
+            f"2.25.{uuid.uuid4().int}",
         )  # fmt: skip
         self._update(scan_id, found)
 
@@ -127,7 +160,8 @@ class Catalogue:
         )  # fmt: skip
         self.db.run(
             """UPDATE scans SET path = ?, stamp = ?, series = ?, series_uid = ?, first_instance = ?,
-            problem = ?, state = iif(state = 'hidden', state, ?) WHERE id = ?""",
+            header = ?, problem = ?, state = iif(state = 'hidden', state, ?) WHERE id = ?""",
             found.path, found.stamp, found.series, found.series_uid, found.first_instance,
+            found.header and json.dumps(found.header),
             found.problem, "broken" if found.problem else "part" if is_part else "listed", scan_id,
         )  # fmt: skip

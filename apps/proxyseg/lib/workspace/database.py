@@ -22,15 +22,30 @@ def is_archive(studies: str) -> bool:
     return studies.startswith(("http://", "https://"))
 
 
+def default_workspace(studies: str) -> Path:
+    if is_archive(studies):
+        return user_data_path("proxyseg") / hashlib.sha256(studies.rstrip("/").encode()).hexdigest()[:16]
+    if not Path(studies).is_dir():
+        raise InputError(f"{studies} is neither a folder nor an http(s) address.")
+    return Path(studies, ".proxyseg")
+
+
 def open_workspace(studies: str, folder: Path | None = None) -> "Workspace":
     """The given folder, or the one that goes with the studies."""
-    if is_archive(studies):
-        default = user_data_path("proxyseg") / hashlib.sha256(studies.rstrip("/").encode()).hexdigest()[:16]
-    elif Path(studies).is_dir():
-        default = Path(studies, ".proxyseg")
-    else:
-        raise InputError(f"{studies} is neither a folder nor an http(s) address.")
-    return Workspace(folder or default)
+    default = default_workspace(studies)
+    workspace = Workspace(folder or default)
+    # A workspace within its studies folder goes on working when that is moved.
+    location = studies if is_archive(studies) else str(Path(studies).absolute())
+    workspace.set_setting("studies", "" if location == str(workspace.folder.parent) else location)
+    return workspace
+
+
+def find_workspace(folder: Path) -> "Workspace":
+    """One that exists already, given itself or its studies folder."""
+    for candidate in (folder, folder / ".proxyseg"):
+        if (candidate / DATABASE).is_file():
+            return Workspace(candidate)
+    raise InputError(f"{folder} is no workspace, nor a studies folder that has been served.")
 
 
 class Workspace:
@@ -41,7 +56,7 @@ class Workspace:
         self._local = threading.local()
         try:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
-            for name in ("labels", "cache", "tmp"):
+            for name in ("labels", "models", "cache", "tmp"):
                 (self.folder / name).mkdir(0o700, exist_ok=True)
             (self.folder / DATABASE).touch(0o600)
             self._create()

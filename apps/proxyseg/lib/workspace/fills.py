@@ -44,12 +44,12 @@ class FillMemory:
             return
         strokes = on_slices(drawing.region, filled)
         arrays: dict = {"axis": drawing.axis, "drawn": drawing.slices, "filled": filled}
-        arrays |= _packed("result", result) | _packed("strokes", strokes)
+        arrays |= {"result": np.void(result.to_bytes()), "strokes": np.void(strokes.to_bytes())}
         digest = hashlib.sha256(b"".join(np.asarray(each).tobytes() for each in arrays.values()))
         try:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
             with replacing(self.folder / f"{self.fingerprint}-{digest.hexdigest()[:16]}.npz") as draft:
-                np.savez_compressed(draft, **arrays)
+                np.savez(draft, **arrays)
             for old in _newest_first(self.folder, "*.npz")[MOST_FILLS:]:
                 old.unlink(missing_ok=True)
         except OSError as error:
@@ -71,21 +71,10 @@ def _match(stored: np.lib.npyio.NpzFile, current: Region, hidden: Region) -> lis
     remaining = np.intersect1d(filled, occupied_slices(current))
     if 2 * len(remaining) <= len(filled):
         return []
-    result = _unpacked("result", stored)
+    result = Region.from_bytes(stored["result"].tobytes())
     changed = occupied_slices((current - result) | (result - current - hidden))
     if np.isin(remaining, changed).all():
         return []
     slices = np.union1d(drawing.slices, changed)
-    region = on_slices(current, slices) | (_unpacked("strokes", stored) & current)
+    region = on_slices(current, slices) | (Region.from_bytes(stored["strokes"].tobytes()) & current)
     return [(len(changed), Drawing(drawing.axis, region, slices))]
-
-
-def _packed(name: str, region: Region) -> dict:
-    return {name: np.packbits(region.mask), f"{name}_box": np.array([region.start, region.mask.shape])}
-
-
-def _unpacked(name: str, stored: np.lib.npyio.NpzFile) -> Region:
-    start, shape = stored[f"{name}_box"]
-    return Region(
-        tuple(start.tolist()), np.unpackbits(stored[name], count=shape.prod()).view(bool).reshape(shape)
-    )

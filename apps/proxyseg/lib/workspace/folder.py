@@ -16,6 +16,7 @@ from pydicom import Dataset
 
 from proxyseg.lib.errors import InputError
 from proxyseg.lib.imaging.files import dicom_series
+from proxyseg.lib.imaging.files.as_dicom import SERIES_KEYS, STUDY_KEYS
 from proxyseg.lib.imaging.files.checks import DAMAGE
 from proxyseg.lib.imaging.files.dicom_stack import Frame
 from proxyseg.lib.imaging.files.naming import case_name, read_json
@@ -76,6 +77,8 @@ def _describe_series(base: PurePosixPath, headers: list[Dataset], stamp: str) ->
             first_instance=None if several else min(str(each.header.get("SOPInstanceUID")) for each in stack),
             problem=problem,
             info={"SeriesInstanceUID": series_uid, "Modality": str(header.get("Modality", ""))},
+            header={key: str(header.get(key) or "") for key in STUDY_KEYS + SERIES_KEYS}
+            | {"NumberOfSeriesRelatedInstances": str(len({id(each.header) for each in stack}))},
         )
 
 

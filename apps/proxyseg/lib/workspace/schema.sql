@@ -21,6 +21,10 @@ CREATE TABLE scans (
     series TEXT,
     series_uid TEXT,
     first_instance TEXT,
+    -- Study and series attributes, for searches over DICOMweb.
+    header TEXT,
+    -- The UID of the series that presents the scan upright.
+    view_uid TEXT NOT NULL UNIQUE,
     state TEXT NOT NULL CHECK (state IN ('listed', 'broken', 'part', 'hidden', 'missing')),
     problem TEXT,
     uploaded INTEGER NOT NULL DEFAULT 0,
@@ -29,10 +33,15 @@ CREATE TABLE scans (
     content TEXT,
     labelled INTEGER NOT NULL DEFAULT 0,
     offered_at REAL NOT NULL DEFAULT 0,
+    offered_to TEXT,
+    uncertainty REAL,
+    novelty REAL,
+    usefulness REAL,
     shuffle INTEGER NOT NULL DEFAULT (random()),
     info TEXT NOT NULL DEFAULT '{}'
 );
-CREATE INDEX scans_queue ON scans (state, labelled, offered_at, shuffle);
+CREATE INDEX scans_queue ON scans (state, labelled, usefulness DESC, shuffle);
+CREATE INDEX scans_at_random ON scans (state, labelled, shuffle);
 CREATE INDEX scans_by_folder ON scans (folder);
 CREATE INDEX scans_by_series ON scans (series_uid);
 
@@ -79,4 +88,87 @@ CREATE TABLE logins (
     token_hash TEXT PRIMARY KEY,
     account TEXT NOT NULL REFERENCES accounts ON DELETE CASCADE,
     expires_at REAL NOT NULL
+);
+
+-- What was asked and answered at inference time. It counts only once a label is submitted.
+CREATE TABLE feedback (
+    number INTEGER PRIMARY KEY,
+    content TEXT NOT NULL,
+    at REAL NOT NULL,
+    task TEXT NOT NULL,
+    made_by TEXT NOT NULL,
+    organ TEXT,
+    clicks TEXT NOT NULL,
+    drawn TEXT NOT NULL,
+    prediction TEXT REFERENCES masks
+);
+CREATE INDEX feedback_by_content ON feedback (content);
+
+CREATE TABLE masks (
+    digest TEXT PRIMARY KEY,
+    packed BLOB NOT NULL
+);
+
+-- What each submitted version can teach. Derived from its file and the feedback.
+CREATE TABLE lessons (
+    version INTEGER PRIMARY KEY REFERENCES versions,
+    patient TEXT NOT NULL REFERENCES patients,
+    modality TEXT NOT NULL,
+    organs TEXT NOT NULL
+);
+
+-- A patient who is held out judges models and never trains one, for good.
+CREATE TABLE patients (
+    key TEXT PRIMARY KEY,
+    held_out INTEGER NOT NULL
+);
+
+CREATE TABLE models (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    kind TEXT NOT NULL,
+    modality TEXT NOT NULL,
+    version TEXT NOT NULL,
+    folder TEXT,
+    parent INTEGER REFERENCES models,
+    made_at REAL NOT NULL,
+    report TEXT NOT NULL
+);
+
+-- Without a row, or with no model in it, the shipped model serves.
+CREATE TABLE serving (
+    kind TEXT NOT NULL,
+    modality TEXT NOT NULL,
+    model INTEGER REFERENCES models,
+    pinned INTEGER NOT NULL,
+    PRIMARY KEY (kind, modality)
+);
+
+CREATE TABLE jobs (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    queue TEXT NOT NULL,
+    status TEXT NOT NULL CHECK (status IN ('SUBMITTED', 'RUNNING', 'DONE', 'ERROR', 'STOPPED')),
+    request TEXT NOT NULL,
+    started_at REAL NOT NULL,
+    ended_at REAL,
+    crashes INTEGER NOT NULL DEFAULT 0,
+    progress TEXT NOT NULL DEFAULT '{}',
+    details TEXT NOT NULL DEFAULT '[]'
+);
+
+-- For choosing the next case. `models` names the segmenters that served then.
+CREATE TABLE scores (
+    scan TEXT PRIMARY KEY REFERENCES scans,
+    stamp TEXT,
+    models TEXT NOT NULL,
+    looks BLOB NOT NULL
+);
+
+-- Work in progress in the viewer. `base` is the submitted version that it began from.
+CREATE TABLE drafts (
+    scan TEXT NOT NULL REFERENCES scans,
+    author TEXT NOT NULL,
+    content TEXT NOT NULL,
+    base INTEGER REFERENCES versions,
+    organs TEXT NOT NULL,
+    PRIMARY KEY (scan, author)
 );

@@ -20,11 +20,11 @@ from proxyseg.lib.imaging.organs import DEFAULT_VALUES
 from proxyseg.lib.imaging.volume import Volume
 from proxyseg.lib.workspace.archive import Archive, ArchiveSettings
 from proxyseg.lib.workspace.catalogue import Catalogue, Source, Store
-from proxyseg.lib.workspace.database import Workspace, is_archive
+from proxyseg.lib.workspace.database import Workspace, find_workspace, is_archive
 from proxyseg.lib.workspace.disk_cache import DiskCache
 from proxyseg.lib.workspace.folder import Folder
 from proxyseg.lib.workspace.history import FINAL, History
-from proxyseg.lib.workspace.submission import client_naming, read_submission, require_names
+from proxyseg.lib.workspace.submission import client_naming, partly_contoured, read_submission, require_names
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +49,23 @@ class Studies:
         else:
             self.store = Folder(Path(location), workspace)
         self._sending = threading.Lock()
+
+    @classmethod
+    def of(cls, folder: Path, archive: ArchiveSettings | None = None) -> "Studies":
+        """The studies that a workspace was last served with."""
+        workspace = find_workspace(folder)
+        location = workspace.setting("studies") or str(workspace.folder.parent)
+        return cls(location, workspace, archive=archive)
+
+    def labels(self) -> dict[str, int]:
+        """The structures that clients are offered: the site's own list, or else every one it knows."""
+        listed = json.loads(self.db.setting("labels", "[]"))
+        return {name: value for value, name in enumerate(listed, 1)} or self.history.numbering()
+
+    def set_labels(self, names: list[str]) -> None:
+        """With no names, clients are offered every structure."""
+        self.history.number(names)
+        self.db.set_setting("labels", json.dumps(names))
 
     def find(self, scan_id: str) -> Row:
         if self.catalogue.find(scan_id) is None:
@@ -116,7 +133,8 @@ class Studies:
 
     def save_label(self, scan_id: str, file: Path, tag: str, params: dict, author: str) -> int:
         """Check a label and keep it as a new version, whose number is returned. It is on disk by then."""
-        naming = client_naming(params, self.history.numbering())
+        naming = client_naming(params, self.labels())
+        partly_contoured(params)
         try:
             source, scan = self.open(scan_id)
         except ArchiveError:
@@ -154,7 +172,7 @@ class Studies:
                 if version["file"]
                 else self.store.label_file(version["origin"])
             )
-            numbering = DEFAULT_VALUES if version["origin"] else self.history.numbering()
+            numbering = DEFAULT_VALUES if version["origin"] else self.labels()
             labels = read_submission(file, scan, client_naming(params, numbering), strict=False)
             kept, info = self._keep(version["scan"], labels, params)
         except ArchiveError:

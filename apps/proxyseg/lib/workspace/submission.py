@@ -21,6 +21,14 @@ def client_naming(params: Mapping, numbering: Mapping[str, int]) -> Naming:
     return Naming(defaults=numbering)
 
 
+def partly_contoured(params: Mapping) -> list[str]:
+    """The structures that were contoured on some of their slices only."""
+    names = params.get("partly_contoured") or []
+    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise InputError(f"partly_contoured must be a list of structure names, not {names!r:.80}.")
+    return names
+
+
 def read_submission(file: Path, scan: Volume, naming: Naming, strict: bool = True) -> Labels:
     """The label on the scan's grid. Unless `strict` is off, every value must have a name."""
     labels = read_labels(file, None if is_raster(file) else scan, naming)

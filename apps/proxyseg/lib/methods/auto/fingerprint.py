@@ -6,10 +6,9 @@ import numpy as np
 
 from proxyseg.lib.imaging.body import find_body
 from proxyseg.lib.imaging.labels import Labels
-from proxyseg.lib.imaging.volume import Volume
+from proxyseg.lib.imaging.volume import SOFT_TISSUE, Volume
 from proxyseg.lib.methods.auto.plan import Fingerprint
 
-SOFT_TISSUE = (-125.0, 275.0)
 SAMPLES_PER_CASE = 20_000
 
 

@@ -7,7 +7,6 @@ from torch.nn import functional
 
 from proxyseg.lib.engine.models import Model
 from proxyseg.lib.engine.unet import FOLD, SUBPIXELS
-from proxyseg.lib.errors import InputError
 from proxyseg.lib.imaging.body import find_body
 from proxyseg.lib.imaging.lattice import Lattice
 from proxyseg.lib.imaging.region import EMPTY, Box, Region, bounding_box, widened
@@ -28,18 +27,7 @@ SURE_MARGIN = 4.0
 def segment_organs(scan: Volume, model: Model[Plan]) -> dict[str, Region]:
     """Canonical regions, in the plan's order; an organ that is not in the scan is empty."""
     plan = model.plan
-    if scan.modality != plan.modality:
-        basis = "is" if scan.stated_modality else "looks, from its intensities, like"
-        raise InputError(
-            f"This scan {basis} {scan.modality}, and the automatic model knows only "
-            f"{plan.modality}. Use clicks instead or, if it is {plan.modality}, set the modality."
-        )
-    window = scan.window(plan.window)
-    body = find_body(scan, window)
-    lattice = body.lattice.respaced(np.array(plan.spacing), plan.architecture.multiple)
-    image = resample(scan.canonical, scan.lattice, lattice, window)
-    features = _features(model, network_input(image, lattice.origin - body.centre, lattice.spacing))
-
+    features, lattice = _look(scan, model)
     regions = dict.fromkeys(plan.organs, EMPTY)
     found = bounding_box(_block_logits(model, features).argmax(-1).byte().numpy())
     if found is None:
@@ -53,6 +41,23 @@ def segment_organs(scan: Volume, model: Model[Plan]) -> dict[str, Region]:
         if allowed[value]:
             regions[name] = _outline(model, features, allowed, value, lattice, scan.lattice)
     return regions
+
+
+@torch.inference_mode()
+def doubt(scan: Volume, model: Model[Plan]) -> float:
+    """The share of an organ that the network expects to have wrong, on average over those it finds."""
+    sureness, winners = _block_logits(model, _look(scan, model)[0]).softmax(-1).flatten(0, 2).max(-1)
+    sizes = winners.bincount(minlength=2)[1:]
+    wrong = winners.bincount(1 - sureness, 2)[1:]
+    return float((wrong / sizes)[sizes > 0].mean()) if sizes.any() else 0.0
+
+
+def _look(scan: Volume, model: Model[Plan]) -> tuple[Tensor, Lattice]:
+    plan, window = model.plan, scan.window(model.plan.window)
+    body = find_body(scan, window)
+    lattice = body.lattice.respaced(np.array(plan.spacing), plan.architecture.multiple)
+    image = resample(scan.canonical, scan.lattice, lattice, window)
+    return _features(model, network_input(image, lattice.origin - body.centre, lattice.spacing)), lattice
 
 
 def _features(model: Model[Plan], inputs: Tensor) -> Tensor:

@@ -22,7 +22,9 @@ def organ_core(
 ) -> tuple[np.ndarray, float]:
     """The inner part of the lobes that belong with the seed's, and how far inside it lies, in mm."""
     depth = edt(grown, spacing, parallel=2)
-    near = widened(tuple(slice(at, at + 1) for at in seed), (SEED_REACH_MM // spacing).astype(int), grown.shape)
+    near = widened(
+        tuple(slice(at, at + 1) for at in seed), (SEED_REACH_MM // spacing).astype(int), grown.shape
+    )
     inset = min(CORE_MM, CORE_SHARE * float(depth[near].max()))
     pieces, _ = ndimage.label(depth > inset)
     core = (pieces == pieces[near].flat[depth[near].argmax()]) & (pieces > 0)
@@ -43,13 +45,19 @@ def _own_lobes(
     members, widths, necks = lobes[core], np.zeros(count + 1), np.zeros((count + 1, count + 1))
     widths[peaks[peaks > 0]] = depth[peaks > 0]
     sizes = np.bincount(members, minlength=count + 1).clip(1)
-    levels, purities = (np.bincount(members, each, count + 1) / sizes for each in (image[core], tissue.holds(image[core])))
+    levels, purities = (
+        np.bincount(members, each, count + 1) / sizes for each in (image[core], tissue.holds(image[core]))
+    )
     for axis in range(3):
         along = np.moveaxis(lobes, axis, 0)
         meeting = (along[1:] != along[:-1]) & (along[1:] > 0) & (along[:-1] > 0)
-        np.maximum.at(necks, (along[1:][meeting], along[:-1][meeting]), np.moveaxis(depth, axis, 0)[1:][meeting])
+        np.maximum.at(
+            necks, (along[1:][meeting], along[:-1][meeting]), np.moveaxis(depth, axis, 0)[1:][meeting]
+        )
     necks, first = np.maximum(necks, necks.T), int(lobes[start][0])
-    joined = (necks > NECK_SHARE * np.minimum.outer(widths, widths)) & (necks > LEAST_NECK_SHARE * widths[first])
+    joined = (necks > NECK_SHARE * np.minimum.outer(widths, widths)) & (
+        necks > LEAST_NECK_SHARE * widths[first]
+    )
     joined &= np.abs(np.subtract.outer(levels, levels)) < LEVEL_SPREADS * tissue.spread
     joined &= purities > LEAST_PURITY * purities[first]
     kept = np.arange(count + 1) == first

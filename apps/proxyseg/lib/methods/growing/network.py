@@ -29,6 +29,7 @@ class Locator(nn.Module):
     """`key_intervals` hold each organ's commonest intensities, as shares of the window."""
 
     key_intervals: Tensor
+    not_inherited = ("key_intervals",)
 
     def __init__(self, organs: int, width: int, layers: int) -> None:
         super().__init__()

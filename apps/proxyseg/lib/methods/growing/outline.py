@@ -4,9 +4,9 @@ import numpy as np
 from edt import edt
 from scipy import ndimage
 
+from proxyseg.lib.imaging.lattice import Lattice
 from proxyseg.lib.imaging.region import Box, Index, bounding_box, starts, widened
 from proxyseg.lib.imaging.resample import resample
-from proxyseg.lib.imaging.lattice import Lattice
 from proxyseg.lib.methods.growing.necks import organ_core
 from proxyseg.lib.methods.growing.settings import Settings
 from proxyseg.lib.methods.growing.slices import Growth
@@ -16,7 +16,6 @@ SAMPLE_MM = 14
 # Past the core's own inset, pixels join if they are alike; nearer, if they are partly so.
 ALIKE_MM, PARTLY_MM, PARTLY_LEVELS = 5, 3, 35
 PASSES, REGROWTH_MM, SHADING_MM = 2, 40, 15
-REGROWTH_SLACK = 0
 SMOOTHING_MM = 2
 
 
@@ -40,8 +39,10 @@ def outline(image: np.ndarray, spacing: np.ndarray, seed: Index, settings: Setti
             image[box] -= _shading(image[box] - tissue.level, core[box], spacing)
             tissue = Tissue.of(image[box][core[box]])
         # Superpixels swallow the thin fat between organs, which single pixels still show.
-        like = without_holes(tissue.holds(image[box], REGROWTH_SLACK * bool(number)) & (core[box] | bool(number)), spacing)
-        found, depth = organ_core(like, image[box], spacing, tuple(np.subtract(seed, starts(box)).tolist()), tissue)
+        like = without_holes(tissue.holds(image[box]) & (core[box] | bool(number)), spacing)
+        found, depth = organ_core(
+            like, image[box], spacing, tuple(np.subtract(seed, starts(box)).tolist()), tissue
+        )
         if not found.any():
             break
         core[box], inset = found, depth
@@ -56,11 +57,15 @@ def _shading(image: np.ndarray, core: np.ndarray, spacing: np.ndarray) -> np.nda
     """The slow change across the structure, as fat, perfusion or a coil cause it, carried a little beyond."""
     fine = Lattice(image.shape, spacing, np.zeros(3))
     coarse = fine.respaced(np.full(3, SHADING_MM / 2))
-    total, weight = (ndimage.gaussian_filter(resample(each, fine, coarse), 2) for each in (image * core, core))
+    total, weight = (
+        ndimage.gaussian_filter(resample(each, fine, coarse), 2) for each in (image * core, core)
+    )
     return resample(total / (weight + 1e-3), coarse, fine).numpy()
 
 
-def _with_edge(image: np.ndarray, spacing: np.ndarray, core: np.ndarray, inset: float, by_pixels: bool) -> np.ndarray:
+def _with_edge(
+    image: np.ndarray, spacing: np.ndarray, core: np.ndarray, inset: float, by_pixels: bool
+) -> np.ndarray:
     scores, box = np.full(image.shape, -0.5, np.float32), _around(core, 12, spacing)
     image, beyond = image[box], edt(~core[box], spacing, parallel=2) - inset
     mask = beyond <= 0
@@ -68,6 +73,8 @@ def _with_edge(image: np.ndarray, spacing: np.ndarray, core: np.ndarray, inset: 
         tissue = Tissue.of(image[core[box]])
         mask |= (beyond <= ALIKE_MM) & tissue.holds(image)
         mask |= (beyond <= PARTLY_MM) & tissue.holds(image, PARTLY_LEVELS)
-        mask = ndimage.gaussian_filter(without_holes(mask, spacing).astype(np.float32), SMOOTHING_MM / spacing, truncate=2)
+        mask = ndimage.gaussian_filter(
+            without_holes(mask, spacing).astype(np.float32), SMOOTHING_MM / spacing, truncate=2
+        )
     scores[box] = mask - 0.45
     return scores

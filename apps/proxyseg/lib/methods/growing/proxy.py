@@ -45,6 +45,8 @@ def proxy_of(plane: np.ndarray, pixel_mm: float, settings: Settings) -> Proxy:
     features = np.stack(channels, -1)
     count = max(4, round(settings.superpixels * plane.size * pixel_mm**2 / SLICE_MM2))
     # scikit-image scales the features to a range of one.
-    cells = slic(features, count, compactness / max(1, np.ptp(features)), SLIC_ROUNDS, enforce_connectivity=False)
+    cells = slic(
+        features, count, compactness / max(1, np.ptp(features)), SLIC_ROUNDS, enforce_connectivity=False
+    )
     means = np.bincount(cells.ravel(), plane.ravel()) / np.bincount(cells.ravel()).clip(1)
     return Proxy(cells, means[cells])

@@ -24,6 +24,10 @@ class Settings:
     follow_shading: bool = True
     pixel_edge: bool = True
 
+    @classmethod
+    def for_organ(cls, name: str | None) -> "Settings":
+        return cls(SUPERPIXELS.get(name or "", cls.superpixels))
+
 
 OURS = ("follow_neighbour", "cut_necks", "follow_shading", "pixel_edge")
 PAPER = dict.fromkeys(OURS, False) | {"stop_at_drift": True}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from proxyseg.lib.imaging.region import Box, Index, bounding_box, starts, widened
+from proxyseg.lib.imaging.region import Box, Index, bounding_box, widened
 from proxyseg.lib.methods.growing.proxy import Proxy, proxy_of
 from proxyseg.lib.methods.growing.settings import Settings
 from proxyseg.lib.methods.growing.tissue import Tissue, without_holes
@@ -56,7 +56,9 @@ class Growth:
                 return
             yield at, plane
 
-    def _slice(self, at: int, before: np.ndarray, levels: list[float], whole: bool) -> tuple[np.ndarray, bool]:
+    def _slice(
+        self, at: int, before: np.ndarray, levels: list[float], whole: bool
+    ) -> tuple[np.ndarray, bool]:
         """The mask, and whether any seed is in the key range. The global seed's level joins `levels`."""
         box = self._near(before, whole)
         pixels, proxy = self.image[at][box], proxy_of(self.image[at][box], self.spacing[1], self.settings)

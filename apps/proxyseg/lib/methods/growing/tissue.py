@@ -28,7 +28,9 @@ class Tissue:
         return np.abs(image - self.level) <= ALPHA * self.spread + slack
 
 
-def without_holes(masks: np.ndarray, spacing: np.ndarray, largest_mm2: float = LARGEST_HOLE_MM2) -> np.ndarray:
+def without_holes(
+    masks: np.ndarray, spacing: np.ndarray, largest_mm2: float = LARGEST_HOLE_MM2
+) -> np.ndarray:
     """Fill what each slice's mask encloses, up to the size of a vessel or a small lesion."""
     in_plane = np.zeros((3,) * masks.ndim, bool)
     in_plane[(1,) * (masks.ndim - 2)] = ndimage.generate_binary_structure(2, 1)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxyseg.lib.imaging.clicks import Clicks
+from proxyseg.lib.imaging.clicks import SPOT_MM, Clicks
 from proxyseg.lib.imaging.organs import find_name
-from proxyseg.lib.imaging.region import EMPTY, Index, Region, starts, widened
+from proxyseg.lib.imaging.region import EMPTY, Index, Region
 from proxyseg.lib.methods.refine.lesion import standing_out
 from proxyseg.lib.methods.refine.refiner import CLOSE, MIDDLE, WIDE, Refiner
 
@@ -22,7 +22,6 @@ SMALL_ML = 20
 # One click takes this share of a mask away only if it looks unlike the rest.
 LARGE_SHARE = 0.25
 ALIKE_WINDOW_SHARE = 0.03
-SPOT_MM = 2.5
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,8 @@ class ClickSession:
             start = Clicked(self._unknown_structure(current))
         else:
             start = self._structure_under_click(known, current)
-        return Clicked(self._obeying(self.corrected(current | start.region)), start.organ)
+        corrected = self.corrected(current | start.region)
+        return Clicked(self.clicks.obeyed(corrected, self.refiner.scan.lattice), start.organ)
 
     def _structure_under_click(self, named: str | None, current: Region) -> Clicked:
         click, organs = self.clicks.inside[0], self.organs
@@ -134,27 +134,8 @@ class ClickSession:
         levels = [np.median(voxels[each.box][each.mask]) for each in regions if each]
         return bool(np.ptp(levels) < ALIKE_WINDOW_SHARE * (high - low))
 
-    def _obeying(self, mask: Region) -> Region:
-        """Where the network did not do as it was told, a small spot does, and then the voxel itself."""
-        for radius in (SPOT_MM, 0):
-            mask |= Region.union(self._ball(each, radius) for each in self.clicks.inside if each not in mask)
-            for click in self.clicks.outside:
-                if click in mask:
-                    mask -= self._ball(click, radius)
-        return mask
-
     def _is_near(self, click: Index, region: Region, reach_mm: float) -> bool:
         return bool(region and self._ball(click, reach_mm) & region)
 
     def _ball(self, click: Index, radius_mm: float) -> Region:
-        lattice = self.refiner.scan.lattice
-        box = widened(
-            tuple(slice(at, at + 1) for at in click),
-            (radius_mm // lattice.spacing).astype(int),
-            lattice.shape,
-        )
-        z, y, x = (
-            ((np.arange(side.start, side.stop) - at) * step) ** 2
-            for side, at, step in zip(box, click, lattice.spacing, strict=True)
-        )
-        return Region.of(z[:, None, None] + y[:, None] + x <= radius_mm**2, starts(box))
+        return self.refiner.scan.lattice.ball(click, radius_mm)

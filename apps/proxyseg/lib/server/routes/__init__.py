@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse
 
 from proxyseg.lib.errors import ArchiveError, ConflictError, InputError, NotFoundError
 from proxyseg.lib.server.guard import Guard
-from proxyseg.lib.server.routes import general, inference, login, storage
+from proxyseg.lib.server.routes import dicomweb, general, inference, learning, login, ohif, storage, viewer
 
 if TYPE_CHECKING:
     from proxyseg.lib.server.app import ProxySegApp
@@ -21,7 +21,7 @@ def install(server: FastAPI, app: "ProxySegApp") -> None:
     server.state.proxyseg = app
     server.state.throttle = login.Throttle()
     stock = len(server.router.routes)
-    for module in (general, inference, login, storage):
+    for module in (dicomweb, general, inference, learning, login, ohif, storage, viewer):
         server.include_router(module.router)
     # The first route that matches wins.
     server.router.routes[:] = server.router.routes[stock:] + server.router.routes[:stock]

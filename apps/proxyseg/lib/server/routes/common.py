@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import Depends, Request, UploadFile
+from fastapi import Body, Depends, Request, UploadFile
 
 from proxyseg.lib.errors import InputError
 from proxyseg.lib.imaging.files.naming import case_name, extension_of
 from proxyseg.lib.imaging.files.reader import DETACHED_EXTENSIONS
 from proxyseg.lib.server.app import ProxySegApp
+
+Params = Annotated[dict | None, Body()]
 
 
 async def _app(request: Request) -> ProxySegApp:

@@ -1,21 +1,24 @@
 """The app's description, the next case, batch jobs, and stock routes that we do not offer."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Body, HTTPException
-from fastapi.responses import HTMLResponse
+from fastapi import APIRouter, HTTPException
+from fastapi.responses import HTMLResponse, RedirectResponse
 from monailabel.interfaces.tasks.batch_infer import BatchInferImageType
 from monailabel.utils.async_tasks.task import AsyncTask
 
 from proxyseg.lib.errors import NotFoundError
 from proxyseg.lib.server.pages import home_page
-from proxyseg.lib.server.routes.common import AccountName, App
+from proxyseg.lib.server.routes.common import AccountName, App, Params, author
 
 router = APIRouter(include_in_schema=False)
-Params = Annotated[dict | None, Body()]
 
 
 @router.get("/")
+def start() -> RedirectResponse:
+    return RedirectResponse("viewer/open", 303)
+
+
 @router.get("/docs")
 def home(app: App, account: AccountName) -> HTMLResponse:
     """The stock pages load their scripts from other hosts."""
@@ -30,9 +33,9 @@ def info(app: App) -> dict:
 
 
 @router.post("/activelearning/{strategy}")
-def next_sample(app: App, strategy: str, params: Params = None) -> dict:
+def next_sample(app: App, account: AccountName, strategy: str, params: Params = None) -> dict:
     app.upkeep.want_listing()
-    return app.next_sample((params or {}) | {"strategy": strategy})
+    return app.next_sample({"strategy": strategy, "client_id": author(account, params or {})})
 
 
 @router.post("/batch/infer/{model}")
@@ -54,8 +57,6 @@ def batch_infer(
     return started
 
 
-@router.post("/train/{name}")
-@router.post("/scoring/{name}")
 @router.post("/infer/wsi/{name}")
 @router.post("/infer/wsi_v2/{name}")
 def no_such_task(name: str) -> None:
@@ -67,5 +68,5 @@ def no_such_task(name: str) -> None:
 @router.post("/reload")
 def models_are_fixed() -> None:
     raise HTTPException(
-        405, "Models do not change over HTTP. Restart the server with `--conf models FOLDER`."
+        405, "Models are not replaced over HTTP. Use `proxyseg models`, or `--conf models FOLDER`."
     )

@@ -61,14 +61,19 @@ def infer(
     modality = requested_modality(given)
     with app.turn:
         if session_id:
-            opened = app.scans.get(_session_source(app, session_id), modality)
+            opened = app.scans.get(_session_source(app, session_id), modality, task.is_prompted)
         elif file:
-            opened = OpenScan(read_scan(receive(file, scratch, "image")).as_modality(modality), app.models)
+            scan = read_scan(receive(file, scratch, "image")).as_modality(modality)
+            opened = OpenScan(scan, app.site.current(), app.scans.atlases)
         elif image:
-            opened = app.open(image, modality)
+            image, is_upright = app.resolve(image)
+            opened = app.open(image, modality, task.is_prompted)
+            opened = opened.upright() if is_upright else opened
+            app.coach.later(app.library.catalogue.hold, image, author(account, given))
         else:
             raise InputError("There is no image. Give ?image=ID, a session_id or a file.")
         result = task(Job(opened, given, receive(label, scratch, "label") if label else None))
+        app.record(opened, model, result)
         if output == "json":
             reply = Response(json.dumps(result.params), media_type="application/json")
         else:

@@ -109,17 +109,7 @@ def save_label(
     params: JsonField = "{}",
 ) -> dict:
     given = parse_object(params)
-    with app.turn:
-        version = app.library.save_label(
-            image, receive(label, scratch, "label"), tag or FINAL, given, author(account, given)
-        )
-    app.library.send_unsent(image)
-    return {
-        "image": image,
-        "label": image,
-        "version": version,
-        "unsent": app.library.count_unsent(),
-    }
+    return app.submit(image, receive(label, scratch, "label"), tag or FINAL, given, author(account, given))
 
 
 @router.delete("/label")
