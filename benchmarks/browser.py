@@ -20,7 +20,7 @@ class Viewer:
 
     def __init__(self, browser, size=(1000, 760)):
         self.page = browser.new_page(viewport=dict(zip(("width", "height"), size, strict=True)))
-        self.page.set_default_timeout(120_000)
+        self.page.set_default_timeout(60_000)
         self.errors, self.requests = [], []
         self.page.on("pageerror", lambda error: self.errors.append(str(error)))
         self.page.on("request", lambda request: self.requests.append(request.url))

@@ -1,5 +1,6 @@
 """Ways to make inputs, and to check results, that many tests share."""
 
+import io
 import json
 import os
 import shutil
@@ -226,3 +227,19 @@ def store(orthanc, files):
     for file in files:
         requests.post(f"{orthanc.url}/instances", file.read_bytes()).raise_for_status()
     return dcmread(file).SeriesInstanceUID
+
+
+def labels_in(orthanc, series, modality="SEG"):
+    def find(level, **query):
+        return requests.post(
+            f"{orthanc.url}/tools/find", json={"Level": level, "Query": query, "Expand": True}
+        ).json()
+
+    study = requests.get(f"{orthanc.web}/series", {"SeriesInstanceUID": series}).json()[0]["0020000D"][
+        "Value"
+    ][0]
+    found = find("Instance", StudyInstanceUID=study, Modality=modality)
+    return [
+        dcmread(io.BytesIO(requests.get(f"{orthanc.url}/instances/{each['ID']}/file").content))
+        for each in found
+    ]

@@ -1,9 +1,6 @@
 """A DICOMweb archive as the studies, against real Orthanc."""
 
-import io
-
 import numpy as np
-import pydicom
 import pytest
 import requests
 
@@ -16,6 +13,7 @@ from support import (
     block,
     eventually,
     itk_array,
+    labels_in,
     labels_of,
     listing,
     save,
@@ -29,22 +27,6 @@ from support import (
 TINY = tiny_scan()
 # No liver, so that names would shift if they went by position.
 DRAWN = block(TINY.grid.shape, 2) + block(TINY.grid.shape, 4, start=6)
-
-
-def labels_in(orthanc, series, modality="SEG"):
-    def find(level, **query):
-        return requests.post(
-            f"{orthanc.url}/tools/find", json={"Level": level, "Query": query, "Expand": True}
-        ).json()
-
-    study = requests.get(f"{orthanc.web}/series", {"SeriesInstanceUID": series}).json()[0]["0020000D"][
-        "Value"
-    ][0]
-    found = find("Instance", StudyInstanceUID=study, Modality=modality)
-    return [
-        pydicom.dcmread(io.BytesIO(requests.get(f"{orthanc.url}/instances/{each['ID']}/file").content))
-        for each in found
-    ]
 
 
 @pytest.fixture

@@ -55,7 +55,11 @@ def test_info_describes_the_tasks(client):
     models = client.info()["models"]
     assert {name: model["type"] for name, model in models.items()} == {
         "auto": "segmentation",
+        "locate_and_grow": "segmentation",
+        "decnet": "segmentation",
+        "atlas": "segmentation",
         "click": "deepgrow",
+        "region_growing": "deepgrow",
         "interpolate": "scribbles",
         "mai": "scribbles",
     }

@@ -1,7 +1,7 @@
 """Where atlases come from: a folder of labelled scans, or what a site has submitted."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -20,43 +20,34 @@ from proxyseg.lib.workspace.folder import stamp_path
 from proxyseg.lib.workspace.studies import Studies
 from proxyseg.lib.workspace.submitted import Submitted
 
-# Gives the atlases for a scan: those of its modality, but never the scan itself.
-Atlases = Callable[[Volume], Sequence[Case]]
 CACHE_BYTES = 2 << 30
 NEWEST_PER_ORGAN = 30
 
 
-def no_atlases(scan: Volume) -> Sequence[Case]:
-    return ()
-
-
-def folder_atlases(folder: Path) -> Atlases:
-    """A data set in nnU-Net's raw layout."""
-    dataset = read_dataset(folder)
+def folder_atlases(folder: Path, scan: Volume) -> list[Case]:
+    """From a data set in nnU-Net's raw layout."""
+    dataset, prepared = read_dataset(folder), []
     (home := user_cache_path("proxyseg") / "atlases").mkdir(0o700, parents=True, exist_ok=True)
-    cache = DiskCache(home, CACHE_BYTES)
-
-    def prepared() -> Iterator[Case]:
-        for case in dataset.scans:
-            key = f"{stamp_path(case.image)}|{stamp_path(case.labelmap)}|{case.naming}|{case.modality}"
-            yield _prepared(cache, key, partial(dataset_lesson, dataset, case))
-
-    return lambda scan: _fitting(prepared(), scan)
+    for case in dataset.scans:
+        key = f"{stamp_path(case.image)}|{stamp_path(case.labelmap)}|{case.naming}|{case.modality}"
+        prepared.append(_prepared(DiskCache(home, CACHE_BYTES), key, partial(dataset_lesson, dataset, case)))
+    return _fitting(prepared, scan)
 
 
-def site_atlases(studies: Studies) -> Atlases:
-    def prepared(modality: str) -> Iterator[Case]:
-        counts: Counter[str] = Counter()
-        for case in reversed(Submitted(studies).cases()):
-            if case.modality == modality and any(counts[name] < NEWEST_PER_ORGAN for name in case.organs):
-                counts.update(case.organs.keys())
-                # One scan that has gone must not stop the rest.
-                with suppress(InputError, ArchiveError):
-                    yield _prepared(
+def site_atlases(studies: Studies, scan: Volume) -> list[Case]:
+    counts: Counter[str] = Counter()
+    prepared = []
+    for case in reversed(Submitted(studies).cases()):
+        if case.modality == scan.modality and any(counts[name] < NEWEST_PER_ORGAN for name in case.organs):
+            counts.update(case.organs.keys())
+            # One scan that has gone must not stop the rest.
+            with suppress(InputError, ArchiveError):
+                prepared.append(
+                    _prepared(
                         studies.cache, f"atlas|{case.version}", partial(submitted_lesson, studies, case)
                     )
-
-    return lambda scan: _fitting(prepared(scan.modality), scan)
+                )
+    return _fitting(prepared, scan)
 
 
 def _prepared(cache: DiskCache, key: str, read: Callable[[], Lesson]) -> Case:

@@ -3,15 +3,17 @@
 The commands, the Python verbs and the server's tasks are all made from these tables.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from proxyseg.lib.engine.cases import Case
 from proxyseg.lib.errors import InputError
 from proxyseg.lib.imaging.clicks import Clicks
 from proxyseg.lib.imaging.organs import standard_name
 from proxyseg.lib.imaging.region import Region
+from proxyseg.lib.imaging.volume import Volume
 from proxyseg.lib.methods.growing.locate import locate_and_grow
 from proxyseg.lib.methods.growing.settings import Settings
 from proxyseg.lib.methods.mai.predict import estimate_with_mai
@@ -20,10 +22,15 @@ from proxyseg.lib.methods.refine.between import estimate_with_refiner
 from proxyseg.lib.methods.refine.click import Clicked, ClickSession
 
 if TYPE_CHECKING:
-    from proxyseg.lib.api.atlases import Atlases
     from proxyseg.lib.api.scans import OpenScan
 
 RunT = TypeVar("RunT")
+# Gives the atlases for a scan: those of its modality, but never the scan itself.
+Atlases = Callable[[Volume], Sequence[Case]]
+
+
+def no_atlases(scan: Volume) -> Sequence[Case]:
+    return ()
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,7 @@ class Found:
     note: str = ""
 
 
-def _decnet(opened: "OpenScan", atlases: "Atlases") -> Found:
+def _decnet(opened: "OpenScan", atlases: Atlases) -> Found:
     # Imported late, here and below: SimpleITK would cost every command's start.
     from proxyseg.lib.methods.atlas.predict import atlas_chances, network_chances, refined
 
@@ -54,7 +61,7 @@ def _decnet(opened: "OpenScan", atlases: "Atlases") -> Found:
     return Found(chances.regions(opened.scan.lattice), note)
 
 
-def _atlas(opened: "OpenScan", atlases: "Atlases") -> Found:
+def _atlas(opened: "OpenScan", atlases: Atlases) -> Found:
     from proxyseg.lib.methods.atlas.predict import atlas_chances
 
     if not (cases := atlases(opened.scan)):
@@ -74,7 +81,7 @@ def _grow(opened: "OpenScan", clicks: Clicks, name: str | None, current: Region)
     return Clicked(opened.grower.segment(clicks, Settings.for_organ(name and standard_name(name)), current))
 
 
-AUTOMATIC: dict[str, Method[Callable[["OpenScan", "Atlases"], Found]]] = {
+AUTOMATIC: dict[str, Method[Callable[["OpenScan", Atlases], Found]]] = {
     "auto": Method(
         "Every organ that the model knows", ("segmenter",), lambda opened, _: Found(opened.organs())
     ),

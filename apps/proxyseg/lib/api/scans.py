@@ -5,8 +5,7 @@ from threading import Lock
 from typing import Any
 
 from proxyseg import __version__
-from proxyseg.lib.api.atlases import Atlases, no_atlases
-from proxyseg.lib.api.methods import AUTOMATIC, CLICKED, Method, choose
+from proxyseg.lib.api.methods import AUTOMATIC, CLICKED, Atlases, Method, choose, no_atlases
 from proxyseg.lib.api.models import Models
 from proxyseg.lib.api.segmenting import Points
 from proxyseg.lib.engine.models import Model

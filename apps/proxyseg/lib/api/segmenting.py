@@ -1,6 +1,7 @@
 """The verbs that make labels."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -18,6 +19,7 @@ from proxyseg.lib.workspace.submission import on_own_scan, read_drawing
 if TYPE_CHECKING:
     from proxyseg.lib.api.filling import Interpolated
     from proxyseg.lib.api.scans import OpenScan
+    from proxyseg.lib.engine.cases import Case
 
 LabelsT = TypeVar("LabelsT", bound=Labels)
 Points = Sequence[Sequence[float]]
@@ -35,17 +37,19 @@ def open_scan(
     """Read a scan once, to segment it and click on it many times."""
     scan = read_scan(image, series=series, modality=modality)
     # Imported only now, so that a bad file is refused without the wait for torch.
-    from proxyseg.lib.api.atlases import folder_atlases, no_atlases, site_atlases
     from proxyseg.lib.api.models import choose_models
     from proxyseg.lib.api.scans import OpenScan
+
+    return OpenScan(scan, choose_models(models, workspace), partial(_atlases, atlases, workspace))
+
+
+def _atlases(folder: StrPath | None, workspace: StrPath | None, scan: Volume) -> Sequence["Case"]:
+    from proxyseg.lib.api.atlases import folder_atlases, site_atlases
     from proxyseg.lib.workspace.studies import Studies
 
-    chosen = choose_models(models, workspace)
-    if atlases:
-        return OpenScan(scan, chosen, folder_atlases(Path(atlases)))
-    if workspace:
-        return OpenScan(scan, chosen, lambda scan: site_atlases(Studies.of(Path(workspace)))(scan))
-    return OpenScan(scan, chosen, no_atlases)
+    if folder:
+        return folder_atlases(Path(folder), scan)
+    return site_atlases(Studies.of(Path(workspace)), scan) if workspace else ()
 
 
 def segment(
@@ -62,6 +66,8 @@ def segment(
     workspace: StrPath | None = None,
 ) -> Labels:
     """Every organ that the method knows, on the image's own grid."""
+    if atlases and method not in ("atlas", "decnet"):
+        raise InputError("Atlases are for the methods atlas and decnet. Choose one with --method.")
     opened = open_scan(
         image, series=series, modality=modality, models=models, workspace=workspace, atlases=atlases
     )

@@ -124,7 +124,7 @@ class Region:
         if not sample.any():
             sample, steps = self.mask, steps * 0 + 1
         depth = ndimage.distance_transform_edt(np.pad(sample, 1), spacing * steps)[1:-1, 1:-1, 1:-1]
-        return tuple((np.unravel_index(depth.argmax(), depth.shape) * steps + self.start).tolist())
+        return tuple((steps * np.array(np.unravel_index(depth.argmax(), depth.shape)) + self.start).tolist())
 
     def dense(self, shape: Sequence[int]) -> np.ndarray:
         return self.within(tuple(slice(0, count) for count in shape))

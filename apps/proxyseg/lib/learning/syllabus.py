@@ -47,7 +47,7 @@ def what_is_missing(cases: Sequence[SubmittedCase]) -> str:
         f"Training needs one organ submitted for {LEAST_TEACHERS + LEAST_JUDGES} patients of one modality: "
         f"{LEAST_TEACHERS} to learn from, and {LEAST_JUDGES} on whom it was drawn or corrected, to judge by."
     )
-    counts = [
+    counts: list[tuple] = [
         (
             *map(len, patients_with(organ, [each for each in cases if each.modality == modality])),
             organ,

@@ -43,7 +43,7 @@ class Verdict:
 def decide(evidence: Evidence, new: Mapping[str, int], has_rival: bool) -> Verdict:
     scores = _means({organ: each for organ, each in evidence.labelled.items() if len(each) >= LEAST_JUDGES})
     agreement = {organ: each for organ, each in _means(evidence.unlabelled).items() if organ not in scores}
-    unlearned = [organ for organ in new if scores.get(organ, (0, 0))[1] < LEAST_NEW_ORGAN]
+    unlearned = [organ for organ in new if has_rival and scores.get(organ, (0, 0))[1] < LEAST_NEW_ORGAN]
     if not scores:
         return Verdict([f"no organ could be scored on {LEAST_JUDGES} held-out patients"], {}, agreement, [])
     before, after = (fmean(each) for each in zip(*scores.values(), strict=True))
@@ -62,8 +62,7 @@ def decide(evidence: Evidence, new: Mapping[str, int], has_rival: bool) -> Verdi
         for organ, (old, now) in agreement.items()
         if now < old - MOST_DISAGREEMENT
     ]
-    # A first model may fail for want of time, which says nothing against its organs.
-    return Verdict(objections, scores, agreement, unlearned if has_rival or len(unlearned) < len(new) else [])
+    return Verdict(objections, scores, agreement, unlearned)
 
 
 def _means(scores: Scores) -> dict[str, list[float]]:

@@ -58,7 +58,7 @@ class ProxySegApp(MONAILabelApp):
         self.accounts = Accounts(self.workspace)
         self.site, archive = SiteModels(self.workspace, self.options.models), _archive_settings(self.options)
         self.scans = ScanCache(
-            self.site.current, self.options.cache_mb << 20, lambda scan: site_atlases(self.library)(scan)
+            self.site.current, self.options.cache_mb << 20, lambda scan: site_atlases(self.library, scan)
         )
         self.library = Studies(
             studies,

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from cachetools import TTLCache
 
-from proxyseg.lib.api.atlases import Atlases, no_atlases
+from proxyseg.lib.api.methods import Atlases, no_atlases
 from proxyseg.lib.api.models import Models
 from proxyseg.lib.api.scans import OpenScan
 from proxyseg.lib.errors import ArchiveError, InputError

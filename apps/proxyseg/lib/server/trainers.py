@@ -28,12 +28,13 @@ def learning_info(coach: Coach, minutes: float) -> dict:
     }
     job = coach.training.jobs.active() or next(iter(coach.training.jobs.recent(1)), None)
     stats: dict[str, dict] = {kind: {} for kind in KINDS}
-    for kind in KINDS if job else ():
-        report = latest.get(kind)
-        stats[kind] = _progress(job) | {
-            "best_metric": fmean(s[1] for s in report["scores"].values()) if report else 0
-        }
-        stats[kind] |= {"summary": in_words(report)} if report else {}
+    for kind, own in stats.items():
+        own |= _progress(job) if job else {}
+        if report := latest.get(kind):
+            own |= {
+                "best_metric": fmean(s[1] for s in report["scores"].values()),
+                "summary": in_words(report),
+            }
     return {
         "trainers": {
             name: {"description": kind.description, "config": {"minutes": minutes}}

@@ -84,8 +84,10 @@ class Feedback:
         changes = {key: (region - (start := self._mask(key))) | (start - everything) for key in starts}
         touched = all(changes[key] or json.loads(row["drawn"]) for key, row in starts.items())
         # Clients resend every click, so the last list lacks those that were undone, as the label does.
-        inside = next((clicks for row in reversed(rows) if (clicks := json.loads(row["clicks"])[0])), [])
-        drawn = next((slices for row in reversed(rows) if (slices := json.loads(row["drawn"]))), [])
+        inside: list = next(
+            (clicks for row in reversed(rows) if (clicks := json.loads(row["clicks"])[0])), []
+        )
+        drawn: list = next((slices for row in reversed(rows) if (slices := json.loads(row["drawn"]))), [])
         return Joined(
             region,
             touched,

@@ -69,8 +69,15 @@ class Submitted:
             f"SELECT scans.id, number, patient, held_out, modality, organs {CURRENT} AND patient IS NOT NULL"
         )
         return [
-            SubmittedCase(*row[:5], {name: Marks(**each) for name, each in json.loads(row[5]).items()})
-            for row in self.db.all(f"{sql} ORDER BY number")
+            SubmittedCase(
+                scan,
+                number,
+                patient,
+                bool(held),
+                modality,
+                {n: Marks(**m) for n, m in json.loads(organs).items()},
+            )
+            for scan, number, patient, held, modality, organs in self.db.all(f"{sql} ORDER BY number")
         ]
 
     def latest_version(self) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 
+from proxyseg.lib.imaging.files.dicom_common import item
 from proxyseg.lib.imaging.geometry import Grid
 from proxyseg.lib.imaging.volume import Volume
 
@@ -65,7 +66,7 @@ class PresentedSeries:
         return (plane if plane.dtype == np.int16 else np.rint(plane / self.slope)).astype("<i2").tobytes()
 
     def own_attributes(self, k: int) -> Dataset:
-        return _dataset(
+        return item(
             SOPInstanceUID=f"{self.uid}.2.{k + 1}",
             InstanceNumber=k + 1,
             ImagePositionPatient=_decimals(self.grid.to_world(np.array((k, 0, 0)))),
@@ -75,7 +76,7 @@ class PresentedSeries:
     def shared_attributes(self) -> Dataset:
         grid, modality = self.grid, self.scan.modality
         spacing, (low, high) = np.linalg.norm(grid.steps, axis=1), self.scan.window(CT_DISPLAY)
-        return _dataset(
+        return item(
             SpecificCharacterSet="ISO_IR 192",
             **identity(self.name, self.uid, modality),
             SOPClassUID=uid.CTImageStorage if modality == "CT" else uid.MRImageStorage,
@@ -102,9 +103,3 @@ class PresentedSeries:
 
 def _decimals(values: np.ndarray) -> list[str]:
     return [f"{value:.9g}" for value in values.round(8) + 0.0]
-
-
-def _dataset(**attributes: object) -> Dataset:
-    dataset = Dataset()
-    dataset.update(attributes)
-    return dataset

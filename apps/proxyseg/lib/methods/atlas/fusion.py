@@ -61,10 +61,9 @@ def posterior(image: np.ndarray, prior: np.ndarray) -> np.ndarray:
     return ndimage.gaussian_filter(result, (0, 0.7, 0.7, 0.7), truncate=2)
 
 
-def _vote(votes: list[tuple[np.ndarray, ...]]) -> np.ndarray:
-    return sum(weight * mask for weight, mask in votes) / (
-        sum(weight for weight, _ in votes) + np.float32(1e-12)
-    )
+def _vote(votes: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    weights, masks = np.stack(votes, 1)
+    return (weights * masks).sum(0) / (weights.sum(0) + 1e-12)
 
 
 def _image_weight(image: np.ndarray, atlas: Warped) -> float:

@@ -40,7 +40,7 @@ def unpool(coarse: Tensor, fine: Tensor) -> Tensor:
     switches = functional.max_pool2d(fine.detach(), 2, return_indices=True)[1]
     mean = fine.mean((2, 3), keepdim=True)
     filling = torch.where(coarse > mean, mean, 0)
-    return functional.max_unpool2d(coarse - filling, switches, 2) + functional.interpolate(
+    return functional.max_unpool2d(coarse - filling, switches, (2, 2)) + functional.interpolate(
         filling, scale_factor=2
     )
 

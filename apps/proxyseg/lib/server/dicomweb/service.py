@@ -55,7 +55,7 @@ class DicomWeb:
             found = {key: instance for uid in uids for key, instance in self.instances(study, uid).items()}
         else:
             with self._lock:
-                if (found := self._recent.get((study, series))) is None:
+                if not (found := self._recent.get((study, series), {})):
                     found = self._recent[study, series] = self._read(study, series)
         if not found:
             raise NotFoundError("There is no such study or series.")

@@ -25,10 +25,13 @@ class View {
     const direction = (axis, sign) => steps[axis].map((part) => sign * part / this.mm[axis]);
     // An oblique scan is shown in its own planes, since those are the ones that are drawn on.
     if (steps.some((step, axis) => step[axis] < this.mm[axis] * (1 - 1e-9))) {
-      viewport.setOrientation({
+      const orientation = {
         viewPlaneNormal: direction(this.axis, this.normal),
         viewUp: direction(...this.up),
-      });
+      };
+      // Every reset of the camera goes back to this property, and setOrientation sets it only for names.
+      viewport.viewportProperties.orientation = orientation;
+      viewport.setOrientation(orientation);
     }
     const host = viewport.element;
     viewport.canvas.after(this.canvas);
