@@ -1,5 +1,6 @@
 """A real server in a process of its own, for benchmarks and tests."""
 
+import json
 import os
 import socket
 import subprocess
@@ -83,3 +84,21 @@ class Server(Process):
         ]
         command = [BIN / "proxyseg", "serve"] if own_command else stock
         super().__init__([*command, studies, "--port", port, *options], port, env)
+
+
+class Orthanc(Process):
+    """An archive that answers this machine only."""
+
+    def __init__(self, folder, program="Orthanc"):
+        settings = {
+            "HttpPort": (port := free_port()),
+            "RemoteAccessAllowed": False,
+            "AuthenticationEnabled": False,
+            "DicomServerEnabled": False,
+            "StorageDirectory": str(folder),
+            "IndexDirectory": str(folder),
+            "Plugins": ["/usr/share/orthanc/plugins/libOrthancDicomWeb.so"],
+        }
+        (folder / "orthanc.json").write_text(json.dumps(settings))
+        super().__init__([program, folder / "orthanc.json"], port)
+        self.web = f"{self.url}/dicom-web"

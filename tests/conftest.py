@@ -1,4 +1,3 @@
-import json
 import shutil
 import zipfile
 from pathlib import Path
@@ -8,7 +7,7 @@ from hypothesis import settings
 
 import phantom
 import proxyseg
-from harness import Process, Server, free_port
+from harness import Orthanc, Server
 from support import SMALL, tool, write_series
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -92,17 +91,5 @@ def server(studies):
 
 @pytest.fixture(scope="module")
 def orthanc(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("orthanc"), free_port()
-    settings = {
-        "HttpPort": port,
-        "RemoteAccessAllowed": False,
-        "AuthenticationEnabled": False,
-        "DicomServerEnabled": False,
-        "StorageDirectory": str(folder),
-        "IndexDirectory": str(folder),
-        "Plugins": ["/usr/share/orthanc/plugins/libOrthancDicomWeb.so"],
-    }
-    (folder / "orthanc.json").write_text(json.dumps(settings))
-    with Process([tool("Orthanc"), folder / "orthanc.json"], port) as running:
-        running.web = f"{running.url}/dicom-web"
+    with Orthanc(tmp_path_factory.mktemp("orthanc"), tool("Orthanc")) as running:
         yield running

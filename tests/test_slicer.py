@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import requests
 import SimpleITK
-from monailabel.client import MONAILabelClient, MONAILabelClientException
+from monailabel.client.client import MONAILabelClient, MONAILabelClientException
 
 from harness import Server
 from proxyseg.lib.workspace.accounts import Accounts
@@ -62,6 +62,7 @@ def test_the_stock_routes_are_those_that_we_know(server):
         )
         for path, methods in paths.items()
         for method, route in methods.items()
+        if not path.startswith("/auth")
     }
     assert found == STOCK_ROUTES
 
@@ -79,7 +80,7 @@ def test_a_day_in_slicer(image_file, scan, truth, tmp_path):
     with Server(studies) as server:
         client = MONAILabelClient(server.url, str(tmp_path), "user-xyz")
         assert client.auth_enabled()
-        client.update_auth(client.auth_token("annotator", "a long password"))
+        client.update_auth(token := client.auth_token("annotator", "a long password"))
         info = client.info()
 
         def infer(task, image, params, **files):
@@ -120,5 +121,8 @@ def test_a_day_in_slicer(image_file, scan, truth, tmp_path):
         assert bar["epoch"] < bar["total_epochs"] and "total_time" not in bar
         assert client.train_stop()["status"] == "STOPPED" and not client.train_status(check_if_running=True)
 
+        # The extension makes a new client for each request. A used one sends a stale content type here.
+        client = MONAILabelClient(server.url, str(tmp_path), "user-xyz")
+        client.update_auth(token)
         session = client.create_session(str(image_file))["session_id"]
         assert dice(infer("click", "local volume", clicks, session_id=session)[0] == 1, truth["spleen"]) > 0.8

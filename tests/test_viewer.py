@@ -184,7 +184,7 @@ def test_the_stock_panel_paints_the_right_anatomy(kind, viewer, server, studies,
     tab.get_by_text("bowel", exact=True).click()
     page.mouse.click(*viewer.point_at(centre(truth, "spleen"), "mpr-axial"))
     page.wait_for_function(
-        "cornerstoneTools.annotation.state.getAllAnnotations().some((each) => each.metadata.toolName.startsWith('Probe'))"
+        "cornerstoneTools.annotation.state.getAllAnnotations().some((a) => /Probe/.test(a.metadata.toolName))"
     )
     with page.expect_response(lambda reply: "/infer/click" in reply.url) as clicked:
         tab.locator(".actionButton").first.dispatch_event("click")

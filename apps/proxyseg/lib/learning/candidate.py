@@ -27,7 +27,7 @@ from proxyseg.lib.workspace.submitted import SubmittedCase
 
 # The serving model's answer stands in for an organ that nobody drew, so that it is not forgotten.
 REMEMBERED_TRUST = 0.5
-# Shares of the full learning rate: to adapt, to add an organ or to meet a new modality.
+# Shares of the full learning rate: to adapt, to add an organ or a modality, and to start afresh.
 ADAPTING, EXTENDING, STARTING = 0.05, 0.3, 1.0
 SUSPECT_DICE = 0.5
 
@@ -57,8 +57,7 @@ class Candidate:
                 draft.write_text(json.dumps(prepared))
         facts, model = json.loads(notes.read_text()), self.folder / "model"
         has_rival = self.serving.find(*self.slot) is not None
-        is_foreign = self.slot not in self.serving.site and self.syllabus.modality != "CT"
-        pace = STARTING if not has_rival else EXTENDING if facts["new"] or is_foreign else ADAPTING
+        pace = self._pace(bool(facts["new"]))
         parent = self.serving.folder(*self.slot)
         fit(self.slot[0], self.folder, model, minutes, parent=parent, pace=pace, report=report)
 
@@ -82,6 +81,12 @@ class Candidate:
         (model / CARD).write_text(card, "utf-8")
         files = model if result["passed"] else None
         return result | {"serves": registry.add(self.slot, result["version"], facts["parent"], result, files)}
+
+    def _pace(self, has_new_organs: bool) -> float:
+        """Slow where there is knowledge that the site's cases cannot give back."""
+        if Models(self.serving.base).find(*self.slot) is None:
+            return STARTING
+        return EXTENDING if has_new_organs or self.syllabus.modality != "CT" else ADAPTING
 
     def _prepare(self) -> dict:
         kind, syllabus = self.slot[0], self.syllabus
