@@ -141,6 +141,5 @@ if __name__ == "__main__":
                     )
     heads = ["HTTP, unread (s)", "HTTP, again (s)", "Python (s)", "Command (s)", "Its memory (GB)"]
     print_markdown([["Method", "Scan", *heads, f"Unread, times DeepEdit ({peer:.1f} s)"], *rows])
-    print(
-        f"`proxyseg --help`: {run_command('--help')[0]:.2f} s. The server answers in {server.start_seconds:.1f} s."
-    )
+    print(f"`proxyseg --help`: {run_command('--help')[0]:.2f} s.")
+    print(f"The server answers in {server.start_seconds:.1f} s.")

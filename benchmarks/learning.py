@@ -31,7 +31,8 @@ ENOUGH, MOST_CLICKS = 0.9, 10
 
 
 class Site:
-    def __init__(self, server, studies, cases):
+    def __init__(self, server, studies, cases, models):
+        self.models = models
         self.server, self.studies, self.cases = server, studies, {case.name: case for case in cases}
         self.client, self.file = (
             MONAILabelClient(server.url, studies.parent),
@@ -79,7 +80,9 @@ class Site:
             truths = {
                 name: each for name, each in truth.upright().present.items() if name in (organs or [name])
             }
-            tables.append(examine(kind, proxyseg.open_scan(scan, workspace=self.studies), truths))
+            tables.append(
+                examine(kind, proxyseg.open_scan(scan, models=self.models, workspace=self.studies), truths)
+            )
         return {organ: np.mean([each[organ] for each in tables if organ in each]) for organ in tables[0]}
 
     def effort(self, unseen):
@@ -100,13 +103,13 @@ def clicks_needed(click, truth, grid, count):
 
 
 @contextmanager
-def site_with(cases):
+def site_with(cases, models=None):
     with TemporaryDirectory() as scratch:
         (studies := Path(scratch, "studies")).mkdir()
         for case in cases:
             shutil.copy(case.image, studies / f"{case.name}.nii.gz")
-        with Server(studies, own_command=True) as server:
-            yield Site(server, studies, cases)
+        with Server(studies, own_command=True, models=models) as server:
+            yield Site(server, studies, cases, models)
 
 
 def mean(scores):
@@ -221,6 +224,18 @@ def new_landmark(cases, unseen):
     ]
 
 
+def new_structure(cases, unseen, models):
+    with site_with(cases[:8], models) as site:
+        before = site.scores("mai", unseen, ["pancreas"])["pancreas"]
+        for _ in range(8):
+            name, truth = site.next_case("first")
+            site.fill(name, "pancreas", truth)
+            site.submit(name, truth.grid, {"pancreas": truth.regions["pancreas"]})
+        site.train("mai", 6)
+        after = site.scores("mai", unseen, ["pancreas"])["pancreas"]
+    return [["`mai` on a pancreas: before; after 8 cases", f"{before:.3f}; {after:.3f}", "+0.02", "+0.05"]]
+
+
 def while_training(cases, unseen):
     with site_with(cases[:4]) as site:
         for _ in range(4):
@@ -257,7 +272,11 @@ if __name__ == "__main__":
     parser.add_argument("--mr", type=Path, required=True, help="labelled MR in nnU-Net's raw layout")
     parser.add_argument("--mr-cases", nargs="+", required=True)
     parser.add_argument("--plot", type=Path, default="effort.svg")
-    on_mr, on_ct = (new_modality, at_random), (livers_only, wrong_labels, new_landmark, while_training)
+    parser.add_argument("--models", type=Path, help="with a mai that has never seen a pancreas")
+    on_mr, on_ct = (
+        (new_modality, at_random),
+        (livers_only, wrong_labels, new_landmark, new_structure, while_training),
+    )
     trials = {trial.__name__: trial for trial in on_mr + on_ct}
     parser.add_argument("--only", nargs="+", choices=trials, default=trials)
     options = parser.parse_args()
@@ -266,6 +285,5 @@ if __name__ == "__main__":
         data = (
             split(options.mr, options.mr_cases) if trial in on_mr else split(options.dataset, options.cases)
         )
-        print_markdown(
-            [["", "Measured", "Floor", "Aim"], *trial(*data, *[options.plot] * (trial is new_modality))]
-        )
+        further = {new_modality: [options.plot], new_structure: [options.models]}.get(trial, [])
+        print_markdown([["", "Measured", "Floor", "Aim"], *trial(*data, *further)])

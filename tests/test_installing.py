@@ -47,7 +47,7 @@ def test_the_wheel_segments_and_serves_and_is_never_written_to(image_file, tmp_p
     with Process(
         [sys.executable, "-m", "proxyseg", "serve", studies, "--port", port], port, environment
     ) as server:
-        assert "/ohif/proxyseg?" in requests.get(server.url).url
+        assert "/ohif/proxyseg?" in requests.get(server.url, headers={"accept": "text/html"}).url
         assert "export const mode" in requests.get(f"{server.url}/ohif/proxyseg-mode/mode.js").text
         assert requests.post(f"{server.url}/infer/auto?image=phantom1_0000").ok
     assert files_in(site) == installed

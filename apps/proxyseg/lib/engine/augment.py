@@ -24,6 +24,7 @@ class Patch:
     labels: Tensor
     origin: np.ndarray
     knots: np.ndarray | None = None
+    modality: str = "CT"
 
 
 def smooth_noise(rng: Generator, cells: tuple[int, ...], shape: tuple[int, ...]) -> Tensor:
@@ -74,7 +75,7 @@ def draw_patch(
     image = torch.from_numpy(case.image)[box]
     image = image.sub(torch.from_numpy(case.enhancement)[box], alpha=_washout(rng))
     labels = sample(torch.from_numpy(case.labels)[box], "nearest").byte()
-    return Patch(sample(image, "bilinear"), labels, centre - half - case.centre, knots_mm)
+    return Patch(sample(image, "bilinear"), labels, centre - half - case.centre, knots_mm, case.modality)
 
 
 def draw_head(rng: Generator, shape: Shape, spacing: np.ndarray, window: tuple[float, float]) -> Patch:
@@ -118,6 +119,10 @@ def vary_appearance(patch: Patch, rng: Generator) -> None:
     """Imitate other patients, protocols and scanners."""
     image, shape = patch.image, tuple(patch.image.shape)
     body = (image * 30).clamp_(0, 1)
+    if patch.modality != "CT" and rng.random() < 0.7:
+        # MR has no fixed scale, and is brighter near the coils.
+        gain = smooth_noise(rng, (1, 3, 3, 3), shape)[0].mul_(rng.uniform(0, 0.3)).add_(rng.normal(0, 0.15))
+        image = image.clamp_min_(0).pow_(np.exp(rng.normal(0, 0.2))).mul_(gain.exp_())
     if rng.random() < 0.35:
         # Fatty livers, opacified stomachs and arterial phases shift one organ at a time.
         shifts = rng.normal(-0.015, 0.075, 256) * (rng.random(256) < 0.5)

@@ -26,9 +26,10 @@ from proxyseg.lib.workspace.studies import Studies
 from proxyseg.lib.workspace.submitted import SubmittedCase
 
 # The serving model's answer stands in for an organ that nobody drew, so that it is not forgotten.
-REMEMBERED_TRUST = 0.5
-# Shares of the full learning rate: to adapt, to add an organ or a modality, and to start afresh.
-ADAPTING, EXTENDING, STARTING = 0.05, 0.3, 1.0
+# A model that is told what to outline has less to forget.
+REMEMBERED_TRUST, PROMPTED_TRUST = 0.5, 0.1
+# Shares of the full learning rate.
+ADAPTING, PROMPTED, EXTENDING, STARTING = 0.05, 0.15, 0.3, 1.0
 SUSPECT_DICE = 0.5
 
 
@@ -86,7 +87,9 @@ class Candidate:
         """Slow where there is knowledge that the site's cases cannot give back."""
         if Models(self.serving.base).find(*self.slot) is None:
             return STARTING
-        return EXTENDING if has_new_organs or self.syllabus.modality != "CT" else ADAPTING
+        if not KINDS[self.slot[0]].knows_organs:
+            return PROMPTED
+        return EXTENDING if has_new_organs else ADAPTING
 
     def _prepare(self) -> dict:
         kind, syllabus = self.slot[0], self.syllabus
@@ -95,6 +98,7 @@ class Candidate:
             plan = replace(plan, organs=syllabus.organs, modality=syllabus.modality)
         shutil.rmtree(self.folder, ignore_errors=True)
         write_plan(self.folder, plan)
+        trust = REMEMBERED_TRUST if KINDS[kind].knows_organs else PROMPTED_TRUST
         trained_on: list[str] = []
         suspects: dict[str, int] = {}
         for number, (case, lesson) in enumerate(self._lessons(syllabus.teaching)):
@@ -102,7 +106,7 @@ class Candidate:
             if _is_suspect(lesson, opened):
                 suspects[case.scan] = case.version
             remembered = {
-                name: replace(answer, trust=REMEMBERED_TRUST, region=answer.region - _drawn(lesson))
+                name: replace(answer, trust=trust, region=answer.region - _drawn(lesson))
                 for name, answer in own_answers(kind, opened).items()
             }
             taught = replace(lesson, organs={**remembered, **lesson.organs})

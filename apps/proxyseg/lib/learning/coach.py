@@ -25,6 +25,7 @@ from proxyseg.lib.workspace.submitted import Submitted
 logger = logging.getLogger(__name__)
 
 MOST_CRASHES = 3
+MOST_READ_HERE = 4
 # Submits that come this close together go into one round.
 QUIET_SECONDS = 5
 
@@ -106,8 +107,7 @@ class Coach:
 
     def train(self, minutes: Mapping[str, float]) -> Row:
         """Queue a round of those trainers, or say what is missing."""
-        self.catch_up()
-        if not self.submitted.unread() and not self._ready(list(minutes)):
+        if not self._ready(list(minutes)):
             raise InputError(what_is_missing(self.submitted.noted()))
         job = self.training.jobs.add({"minutes": minutes})
         self.training.tend()
@@ -131,8 +131,7 @@ class Coach:
                 < QUIET_SECONDS
             ):
                 return
-            self.catch_up()
-            is_worth_it = len(self.submitted.unread()) > 1 or self._ready(list(KINDS), only_news=True)
+            is_worth_it = self._ready(list(KINDS), only_news=True)
             with self.db.transaction():
                 self.db.set_setting("trained_up_to", str(latest))
                 if is_worth_it:
@@ -144,7 +143,10 @@ class Coach:
                 self.scoring.jobs.add({})
 
     def _ready(self, kinds: list[str], only_news: bool = False) -> bool:
-        cases, models = self.submitted.noted(), self.site.current()
+        self.catch_up()
+        if len(self.submitted.unread()) > MOST_READ_HERE:
+            return True  # as far as can be told without a long wait
+        cases, models = self.submitted.cases(), self.site.current()
         found = (each for kind in kinds for each in syllabuses(kind, cases, models, self.site.registry))
         return any(each.is_news or not only_news for each in found)
 

@@ -81,7 +81,10 @@ class Submitted:
         ]
 
     def latest_version(self) -> int:
-        return self.db.one("SELECT coalesce(max(version), 0) FROM current WHERE tag = 'final'")[0]
+        """A label that was only found in an archive is no news until someone opens it."""
+        sql = """SELECT max(number) FROM current JOIN versions ON number = version
+            WHERE current.tag = 'final' AND state = 'saved'"""
+        return self.db.one(sql)[0] or 0
 
     def read(self, scan_id: str, number: int) -> tuple[Volume, dict[str, Joined]]:
         """The scan, and its structures under the site's spelling of their names."""

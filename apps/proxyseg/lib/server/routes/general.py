@@ -1,8 +1,8 @@
 """The app's description, the next case, batch jobs, and stock routes that we do not offer."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, Header, HTTPException, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from monailabel.interfaces.tasks.batch_infer import BatchInferImageType
 from monailabel.utils.async_tasks.task import AsyncTask
@@ -15,8 +15,9 @@ router = APIRouter(include_in_schema=False)
 
 
 @router.get("/")
-def start() -> RedirectResponse:
-    return RedirectResponse("viewer/open", 303)
+def start(app: App, account: AccountName, accept: Annotated[str, Header()] = "") -> Response:
+    """A health check must not be handed a case."""
+    return RedirectResponse("viewer/open", 303) if "text/html" in accept else home(app, account)
 
 
 @router.get("/docs")
