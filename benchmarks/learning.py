@@ -181,6 +181,7 @@ def livers_only(cases, unseen):
             wider = ndimage.maximum_filter(liver, (1, 7, 7)) & (truth.flatten() == 0)
             site.submit(name, truth.grid, {"liver": Region.of(liver | wider)})
         promoted, after = site.train("segmenter", 3)["passed"], site.scores("segmenter", unseen)
+    print({organ: (round(before[organ], 3), round(after[organ], 3)) for organ in before})
     loss, organ = max((before[organ] - after[organ], organ) for organ in before if organ != "liver")
     state = "promoted" if promoted else "not promoted"
     return [[f"After 5 liver-only cases ({state}): worst loss, {organ}", loss, "under 0.01", "none"]]

@@ -96,6 +96,8 @@ def fit(
     recipe = KINDS[kind].recipe(read_plan(run, KINDS[kind].plan), cases)
     if parent:
         inherit(recipe.network, parent)
+        if hasattr(recipe, "remember"):
+            recipe.remember(parent)
     progress = loop.train(recipe, run, minutes, optimiser, seed, pace, report)
     if model:
         save_model(model, recipe.plan, recipe.network)

@@ -26,7 +26,8 @@ class Notes:
 
     `trust` weighs it in training; at 0 nobody drew it, so it may lie anywhere in the background.
     If it is drawn `partly`, it may lie in the voxels marked `UNSURE`. `drawn` are the heights of
-    the axial slices that a person drew before the rest was filled in.
+    the axial slices that a person drew before the rest was filled in. If it is `remembered`,
+    its voxels are an earlier model's answer.
     """
 
     trust: float = 1
@@ -34,6 +35,7 @@ class Notes:
     click: Point | None = None
     corrected: tuple[Point, ...] = ()
     drawn: tuple[float, ...] = ()
+    remembered: bool = False
 
 
 @dataclass(frozen=True)

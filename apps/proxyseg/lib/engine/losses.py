@@ -62,3 +62,9 @@ def supervised_loss(
         logits = apply_head(head, level.flatten(0, 3))
         loss = loss + dice_cross_entropy(logits, targets.flatten(), meanings) / 2**depth
     return loss
+
+
+def drift(logits: Tensor, earlier: Tensor, classes: Tensor) -> Tensor:
+    """How far those of the (classes, N) logits have moved from an earlier model's, each against its size."""
+    now, before = (each.float().softmax(0)[classes] for each in (logits, earlier))
+    return ((now - before).abs().sum(1) / ((now + before).sum(1).detach() + 30)).sum()

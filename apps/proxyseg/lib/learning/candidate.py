@@ -106,7 +106,7 @@ class Candidate:
             if _is_suspect(lesson, opened):
                 suspects[case.scan] = case.version
             remembered = {
-                name: replace(answer, trust=trust, region=answer.region - _drawn(lesson))
+                name: replace(answer, trust=trust, remembered=True, region=answer.region - _drawn(lesson))
                 for name, answer in own_answers(kind, opened).items()
             }
             taught = replace(lesson, organs={**remembered, **lesson.organs})

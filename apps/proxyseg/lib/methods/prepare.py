@@ -41,6 +41,7 @@ class Taught:
     click: Index | None = None
     corrected: Region = EMPTY
     drawn: tuple[int, ...] = ()
+    remembered: bool = False
 
     def centre(self, lattice: Lattice) -> Index | None:
         if self.click and (
@@ -56,7 +57,14 @@ class Taught:
         changed = np.argwhere(self.corrected.mask) + self.corrected.start
         corrected = tuple(map(in_mm, changed[:: len(changed) // MOST_CORRECTED_POINTS + 1]))
         drawn = tuple(in_mm((at, 0, 0))[0] for at in self.drawn)
-        return Notes(self.trust, self.partly, in_mm(self.click) if self.click else None, corrected, drawn)
+        return Notes(
+            self.trust,
+            self.partly,
+            in_mm(self.click) if self.click else None,
+            corrected,
+            drawn,
+            self.remembered,
+        )
 
 
 UNKNOWN = Taught(trust=0)

@@ -7,17 +7,21 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import ndimage
+from scipy.linalg import sqrtm
 
 from proxyseg.lib.engine.losses import IGNORE
+from proxyseg.lib.imaging.region import bounding_box, box_shape, starts, widened
 from proxyseg.lib.methods.atlas.register import Warped, correlation
 
 NEIGHBOURHOOD = (3, 9, 9)
 # Squared differences under this are noise.
 LEAST_DISTANCE = 0.06**2
-PRIOR_BLUR_VOXELS = 1.2
+PRIOR_BLUR_VOXELS, MARGIN_VOXELS = (2, 3, 3), 9
+LEAST_VOXELS = 50
+SMOOTHING_VOXELS = (0.3, 1, 1)
 LEVELS, EM_ROUNDS = 64, 5
-# Around organs lie fat, muscle, bone and other organs; within one lie vessels and its rim.
-BACKGROUND_GAUSSIANS, ORGAN_GAUSSIANS = 5, 2
+# Around organs lie fat, muscle, bone and other organs.
+BACKGROUND_GAUSSIANS, ORGAN_GAUSSIANS = 5, 1
 LEAST_DEVIATION = 0.025
 
 
@@ -25,21 +29,20 @@ def prior(
     image: np.ndarray, atlases: Sequence[Warped], organs: Sequence[str], rough: dict[str, np.ndarray]
 ) -> np.ndarray:
     """`rough` are first masks to weigh each atlas's organs by; an organ without one gets the plain vote."""
-    weights = [_image_weight(image, each) * _voxel_weights(image, each) for each in atlases]
     maps = np.zeros((len(organs) + 1, *image.shape), np.float32)
     for chances, organ in zip(maps[1:], organs, strict=True):
-        voters = [
-            (each, weight * (each.atlas.meanings.numpy()[each.labels, value + 1] == 0), each.labels == value)
-            for each, weight in zip(atlases, weights, strict=True)
-            for value, name in enumerate(each.atlas.organs, 1)
-            if name == organ
+        holders = [
+            (each, list(each.atlas.organs).index(organ) + 1) for each in atlases if organ in each.atlas.organs
         ]
-        if voters:
-            first = rough[organ] if organ in rough else _vote([voter[1:] for voter in voters]) > 0.5
-            weighed = [
-                (weight * _organ_weight(image, each, mask, first), mask) for each, weight, mask in voters
-            ]
-            chances[:] = ndimage.gaussian_filter(_vote(weighed), PRIOR_BLUR_VOXELS, truncate=3)
+        if organ in rough:
+            holders = [(_fitted(each, value, rough[organ]), value) for each, value in holders]
+        if box := bounding_box(
+            sum((each.labels == value for each, value in holders), np.zeros(image.shape, np.uint8))
+        ):
+            box = widened(box, MARGIN_VOXELS, image.shape)
+            cropped = [(each[box], value, _image_weight(image, each)) for each, value in holders]
+            votes = _organ_votes(image[box], cropped, rough[organ][box] if organ in rough else None)
+            chances[box] = ndimage.gaussian_filter(votes, PRIOR_BLUR_VOXELS, truncate=3)
     maps[0] = (1 - maps.sum(0)).clip(1e-3)
     return maps / maps.sum(0)
 
@@ -58,12 +61,42 @@ def posterior(image: np.ndarray, prior: np.ndarray) -> np.ndarray:
         belonging = joint / joint.sum(0)
     result = prior.copy()
     result[:, near] = belonging
-    return ndimage.gaussian_filter(result, (0, 0.7, 0.7, 0.7), truncate=2)
+    return ndimage.gaussian_filter(result, (0, *SMOOTHING_VOXELS), truncate=2)
 
 
-def _vote(votes: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    weights, masks = np.stack(votes, 1)
-    return (weights * masks).sum(0) / (weights.sum(0) + 1e-12)
+def _organ_votes(
+    image: np.ndarray, holders: list[tuple[Warped, int, float]], rough: np.ndarray | None
+) -> np.ndarray:
+    masks = [each.labels == value for each, value, _ in holders]
+    # Beyond its contours, an atlas that is partly drawn knows nothing.
+    weights = [
+        weight * _voxel_weights(image, each) * (each.atlas.meanings.numpy()[each.labels, value + 1] == 0)
+        for each, value, weight in holders
+    ]
+    first = _vote(weights, masks) > 0.5 if rough is None else rough
+    organ_weights = [
+        _organ_weight(image, each, mask, first) for (each, *_), mask in zip(holders, masks, strict=True)
+    ]
+    return _vote([a * b for a, b in zip(weights, organ_weights, strict=True)], masks)
+
+
+def _fitted(atlas: Warped, value: int, rough: np.ndarray) -> Warped:
+    """With one organ moved and stretched to the rough mask's centre and extent."""
+    ours, theirs = np.argwhere(rough), np.argwhere(atlas.labels == value)
+    if min(len(ours), len(theirs)) < LEAST_VOXELS:
+        return atlas
+    roots = [sqrtm(np.cov(points.T) + np.eye(3)).real for points in (ours, theirs)]
+    matrix = roots[1] @ np.linalg.inv(roots[0])
+    box = widened(bounding_box(rough) or (), 2 * MARGIN_VOXELS, rough.shape)
+    offset = theirs.mean(0) + matrix @ (starts(box) - ours.mean(0))
+    image, labels = atlas.image.copy(), np.where(atlas.labels == value, 0, atlas.labels)
+    image[box] = ndimage.affine_transform(atlas.image, matrix, offset, box_shape(box), order=1)
+    labels[box] = ndimage.affine_transform(atlas.labels, matrix, offset, box_shape(box), order=0, cval=IGNORE)
+    return Warped(atlas.atlas, image, labels)
+
+
+def _vote(weights: Sequence[np.ndarray], masks: Sequence[np.ndarray]) -> np.ndarray:
+    return np.multiply(weights, masks).sum(0) / (np.sum(weights, 0) + 1e-12)
 
 
 def _image_weight(image: np.ndarray, atlas: Warped) -> float:

@@ -13,7 +13,7 @@ from proxyseg.lib.engine.losses import IGNORE
 from proxyseg.lib.engine.models import Model
 from proxyseg.lib.imaging.body import axial_view, find_body
 from proxyseg.lib.imaging.lattice import Lattice
-from proxyseg.lib.imaging.region import EMPTY, Region, bounding_box
+from proxyseg.lib.imaging.region import EMPTY, Region, bounding_box, enclosing
 from proxyseg.lib.imaging.resample import positive_region, resample
 from proxyseg.lib.imaging.volume import SOFT_TISSUE, Volume
 from proxyseg.lib.methods.atlas import fusion
@@ -23,7 +23,7 @@ from proxyseg.lib.methods.prepare import Lesson, prepare_case
 
 logger = logging.getLogger(__name__)
 
-ATLAS_MM = (3.0, 2.5, 2.5)
+ATLAS_MM, FUSION_MM = (3.0, 2.5, 2.5), (3.0, 1.7, 1.7)
 MOST_ATLASES = 5
 # Unless the best atlas is this alike, the scan shows another part of the body. The rest may be less so.
 LEAST_BEST_SIMILARITY, LEAST_SIMILARITY = 0.4, 0.3
@@ -84,7 +84,7 @@ def atlas_chances(scan: Volume, atlases: Sequence[Case], rough: Chances | None =
     organs = rough.organs if rough else tuple(dict.fromkeys(name for each in atlases for name in each.organs))
     window = scan.window(SOFT_TISSUE)
     body = find_body(scan, window)
-    lattice = body.lattice.respaced(np.maximum(scan.lattice.spacing, ATLAS_MM))
+    lattice = body.lattice.respaced(np.maximum(scan.lattice.spacing, FUSION_MM))
     whole = Picture(resample(scan.canonical, scan.lattice, lattice, window).numpy(), lattice, body.centre)
     warped = _registered(whole, _most_similar(whole, atlases, organs))
     box = bounding_box(
@@ -92,10 +92,11 @@ def atlas_chances(scan: Volume, atlases: Sequence[Case], rough: Chances | None =
     )
     if box is None:
         return Chances(organs, np.zeros((len(organs) + 1, 1, 1, 1), np.float32), lattice[(slice(0, 1),) * 3])
-    box = lattice.box_of(lattice[box], 12)
-    image, lattice = whole.image[box], lattice[box]
-    warped = [Warped(each.atlas, each.image[box], each.labels[box]) for each in warped]
     masks = dict(zip(organs, rough.onto(lattice) > 0.5, strict=True)) if rough else {}
+    box = lattice.box_of(lattice[enclosing(box, *filter(None, map(bounding_box, masks.values())))], 12)
+    image, lattice = whole.image[box], lattice[box]
+    warped = [each[box] for each in warped]
+    masks = {organ: mask[box] for organ, mask in masks.items()}
     return Chances(
         organs, fusion.posterior(image, fusion.prior(image, warped, organs, masks)), lattice, len(warped)
     )

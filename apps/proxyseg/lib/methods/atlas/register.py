@@ -10,6 +10,7 @@ from SimpleITK import Image, Transform
 from proxyseg.lib.engine.cases import Case
 from proxyseg.lib.engine.losses import IGNORE
 from proxyseg.lib.imaging.lattice import Lattice
+from proxyseg.lib.imaging.region import Box
 from proxyseg.lib.imaging.resample import resample
 
 SEARCH_MM, AFFINE_MM, SPLINE_MM = 10.0, 9.0, 7.0
@@ -81,6 +82,9 @@ class Warped:
     atlas: Case
     image: np.ndarray
     labels: np.ndarray
+
+    def __getitem__(self, box: Box) -> "Warped":
+        return Warped(self.atlas, self.image[box], self.labels[box])
 
 
 def correlation(first: np.ndarray, second: np.ndarray) -> float:

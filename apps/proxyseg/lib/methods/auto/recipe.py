@@ -1,6 +1,7 @@
 """How the segmenter is trained."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,12 +17,16 @@ from proxyseg.lib.engine.augment import (
     vary_appearance,
 )
 from proxyseg.lib.engine.cases import Case
-from proxyseg.lib.engine.losses import supervised_loss
+from proxyseg.lib.engine.losses import UNSURE, drift, supervised_loss
+from proxyseg.lib.engine.models import load_model
 from proxyseg.lib.engine.shapes import blob
+from proxyseg.lib.engine.unet import UNet, apply_head
 from proxyseg.lib.methods.auto.network import network_input
 from proxyseg.lib.methods.auto.plan import Plan
 
 SOLID_ORGANS = ("liver", "spleen", "kidney_right", "kidney_left")
+SCORED_EVERY = 5
+HOLD = 2.5
 
 
 class SegmenterRecipe:
@@ -29,6 +34,15 @@ class SegmenterRecipe:
         self.plan, self.cases = plan, cases
         self.spacing = np.array(plan.spacing)
         self.network = plan.build()
+        self.teacher: UNet | None = None
+
+    def remember(self, parent: Path) -> None:
+        """Hold the organs that nobody drew to that model's probabilities, view by view.
+
+        Its masks alone are too weak a hold: a faint gallbladder is lost within minutes.
+        """
+        if any(notes.remembered for case in self.cases for notes in case.notes.values()):
+            self.teacher = load_model(parent, Plan).network
 
     def batch(self, rng: Generator) -> tuple[Tensor, ...]:
         # Only the last patch may lack organs, so that each step learns something about them.
@@ -37,12 +51,32 @@ class SegmenterRecipe:
         inputs = [
             network_input(patch.image, patch.origin + rng.normal(0, 10, 3), self.spacing) for patch in patches
         ]
-        labels = torch.stack([patch.labels for patch in patches])
-        return torch.stack(inputs), labels, torch.cat([case.meanings for case in cases])
+        labels, meanings = (
+            torch.stack([patch.labels for patch in patches]),
+            [c.meanings.clone() for c in cases],
+        )
+        held = torch.zeros(len(cases), 256, dtype=torch.bool)
+        for case, own, table, values in zip(cases, labels, meanings, held, strict=True):
+            for value in (at for at, notes in case.notes.items() if notes.remembered and self.teacher):
+                # To the labels, such an organ is unknown.
+                own[own == value], table[(0, UNSURE), value + 1], values[value] = 0, 1, True
+        return torch.stack(inputs), labels, torch.cat(meanings), held
 
     def loss(self, *batch: Tensor) -> Tensor:
-        inputs, labels, meanings = batch
-        return supervised_loss(self.network, self.network(inputs), labels, 5, meanings)
+        inputs, labels, meanings, held = batch
+        levels = self.network(inputs)
+        loss = supervised_loss(self.network, levels, labels, SCORED_EVERY, meanings)
+        for view, features, values in zip(inputs, levels[0], held, strict=True):
+            if self.teacher and values.any():
+                pair = (self.network, features), (self.teacher, self.teacher.features(view))
+                now, before = (
+                    apply_head(net.head, each.flatten(0, 2)[::SCORED_EVERY]).view(
+                        net.architecture.classes, -1
+                    )
+                    for net, each in pair
+                )
+                loss = loss + HOLD * drift(now, before, values.nonzero()[:, 0])
+        return loss
 
     def _patch(self, case: Case, rng: Generator, chance_anywhere: float) -> Patch:
         half = self.spacing * self.plan.patch / 2
