@@ -166,7 +166,7 @@ def test_every_trainer_is_judged_on_held_out_patients(kind, library, toy_models,
     )
 
 
-def test_wrong_labels_are_named_and_then_left_out(library, phantoms, tmp_path):
+def test_wrong_labels_are_named_and_left_out_once_they_do_harm(library, phantoms, tmp_path):
     Submitted(library).cases()
     truth = true_labels(phantoms, PATIENTS[0])
     proxyseg.write_labels(labels_of(truth.grid, liver=truth["stomach"]), path := tmp_path / "wrong.seg.nrrd")
@@ -177,7 +177,12 @@ def test_wrong_labels_are_named_and_then_left_out(library, phantoms, tmp_path):
     case = Case.load(tmp_path / "run/cases/00001")
     assert (case.organs["liver"].trust, case.organs["spleen"].trust) == (1, 0.5) and 2 in case.organ_points
     site = SiteModels(library.db)
-    assert not syllabuses("segmenter", Submitted(library).cases(), site.current(), site.registry)
+    for did_harm in (False, True):
+        library.db.run("UPDATE models SET report = ?", json.dumps(report | {"did_harm": did_harm}))
+        assert (
+            bool(syllabuses("segmenter", Submitted(library).cases(), site.current(), site.registry))
+            != did_harm
+        )
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,7 @@ class Candidate:
             "minutes": minutes,
             "judged_on": [each.scan for each in self.syllabus.judging],
             "passed": not verdict.objections,
+            "did_harm": verdict.did_harm,
             "objections": verdict.objections,
             "scores": verdict.scores,
             "agreement": verdict.agreement,

@@ -66,8 +66,8 @@ def _syllabus(
 ) -> Syllabus | None:
     reports = registry.reports((kind, modality))
     newest = max((each.version for each in cases), default=0)
-    # Labels that were suspect when a candidate failed stay out, until they are submitted again.
-    barred = {version for each in reports if not each["passed"] for version in each["suspects"].values()}
+    # A suspect label may be the hard case that teaches most, so it stays out only once harm is seen.
+    barred = {version for each in reports if each["did_harm"] for version in each["suspects"].values()}
     cases = [each for each in cases if each.version not in barred]
     counts = {organ: patients_with(organ, cases) for each in cases for organ in each.organs}
     unlearned = {organ: count for each in reports for organ, count in each["unlearned"].items()}

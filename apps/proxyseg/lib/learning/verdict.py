@@ -39,6 +39,10 @@ class Verdict:
     agreement: dict[str, list[float]]
     unlearned: list[str]
 
+    @property
+    def did_harm(self) -> bool:
+        return any(now < old - MOST_LOSS for old, now in self.scores.values())
+
 
 def decide(evidence: Evidence, new: Mapping[str, int], has_rival: bool) -> Verdict:
     scores = _means({organ: each for organ, each in evidence.labelled.items() if len(each) >= LEAST_JUDGES})
