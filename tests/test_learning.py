@@ -17,6 +17,7 @@ from proxyseg.lib.api.models import SiteModels
 from proxyseg.lib.cli.arguments import KIND_NAMES
 from proxyseg.lib.engine.cases import Case
 from proxyseg.lib.engine.models import save_model
+from proxyseg.lib.engine.unet import SUBPIXELS
 from proxyseg.lib.learning.candidate import Candidate
 from proxyseg.lib.learning.syllabus import syllabuses
 from proxyseg.lib.learning.verdict import Evidence, decide
@@ -45,11 +46,13 @@ def phantoms(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def toy_models(tmp_path_factory):
-    """A small segmenter that has learned nothing, and has never heard of a liver."""
+    """A small segmenter that finds nothing, and has never heard of a liver."""
     torch.manual_seed(0)
     fingerprint = Fingerprint("CT", (5, 3, 2.8), (300, 230, 310), (-125, 275))
     plan = make_plan(fingerprint, ("aorta",), Budget(40_000, 24**3, 2, (16, 16, 32)))
-    save_model((folder := tmp_path_factory.mktemp("toy")) / "segmenter", plan, plan.build())
+    network = plan.build()
+    network.head.bias.data[SUBPIXELS:] = -10
+    save_model((folder := tmp_path_factory.mktemp("toy")) / "segmenter", plan, network)
     return folder
 
 
@@ -103,7 +106,9 @@ def test_submitted_cases_improve_what_is_served_with_nobody_asking(
         eventually(lambda: client.info()["train_stats"]["segmenter"].get("epoch"), 120, every=1)
         assert client.train_status()["status"] == "RUNNING" and workers(server)[0].nice() == 19
         assert requests.post(f"{server.url}/train/mai").status_code == 429
-        summary = eventually(lambda: client.info()["train_stats"]["segmenter"].get("summary"), 240, every=1)
+        details = eventually(lambda: client.train_status()["details"][1:], 240, every=1)
+        assert "serves now" in details[0]
+        summary = client.info()["train_stats"]["segmenter"]["summary"]
         assert client.train_stop()["status"] == "STOPPED" and not workers(server)
         assert summary.startswith("learned from 2 cases; liver 0.00 to 0.")
 

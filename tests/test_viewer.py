@@ -1,5 +1,7 @@
 """The annotation loop in OHIF, in Chromium. What counts is what the server has stored."""
 
+import gzip
+
 import numpy as np
 import pydicom
 import pytest
@@ -25,10 +27,6 @@ from support import (
 )
 
 MARKUP = "<img src=x onerror=alert(1)>"
-NOTE_PARAMS = """
-const append = FormData.prototype.append;
-FormData.prototype.append = function (key, value) { globalThis.sent = value; append.call(this, key, value); };
-"""
 FEET_FIRST = (0, 1, 2), (0, 2)
 
 
@@ -154,7 +152,6 @@ def test_the_stock_panel_paints_the_right_anatomy(kind, viewer, server, studies,
         uid = pydicom.dcmread(folder / "000.dcm").StudyInstanceUID
         requests.get(f"{server.url}/datastore/")
     page = viewer.page
-    page.add_init_script(NOTE_PARAMS)
     page.goto(f"{server.url}/ohif/monai-label?StudyInstanceUIDs={uid}")
     page.wait_for_function("globalThis.cornerstone?.cache.getVolumes()[0]?.loadStatus.loaded", polling=100)
     page.locator(".settingsTable .actionButton").dispatch_event("click")
@@ -188,4 +185,5 @@ def test_the_stock_panel_paints_the_right_anatomy(kind, viewer, server, studies,
     )
     with page.expect_response(lambda reply: "/infer/click" in reply.url) as clicked:
         tab.locator(".actionButton").first.dispatch_event("click")
-    assert clicked.value.ok and str(deepest(truth["spleen"])).replace(" ", "") in page.evaluate("sent")
+    found = np.frombuffer(gzip.decompress(clicked.value.body().split(b"\n\n", 1)[1]), np.uint8)
+    assert dice(found.reshape(scan.grid.shape) == 1, truth["spleen"]) > 0.8

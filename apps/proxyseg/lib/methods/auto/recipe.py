@@ -20,7 +20,7 @@ from proxyseg.lib.engine.cases import Case
 from proxyseg.lib.engine.losses import UNSURE, drift, supervised_loss
 from proxyseg.lib.engine.models import load_model
 from proxyseg.lib.engine.shapes import blob
-from proxyseg.lib.engine.unet import UNet, apply_head
+from proxyseg.lib.engine.unet import UNet, apply_head, fold
 from proxyseg.lib.methods.auto.network import network_input
 from proxyseg.lib.methods.auto.plan import Plan
 
@@ -66,17 +66,20 @@ class SegmenterRecipe:
         inputs, labels, meanings, held = batch
         levels = self.network(inputs)
         loss = supervised_loss(self.network, levels, labels, SCORED_EVERY, meanings)
-        for view, features, values in zip(inputs, levels[0], held, strict=True):
+        for view, features, truth, values in zip(inputs, levels[0], labels, held, strict=True):
             if self.teacher and values.any():
-                pair = (self.network, features), (self.teacher, self.teacher.features(view))
-                now, before = (
-                    apply_head(net.head, each.flatten(0, 2)[::SCORED_EVERY]).view(
-                        net.architecture.classes, -1
-                    )
-                    for net, each in pair
-                )
-                loss = loss + HOLD * drift(now, before, values.nonzero()[:, 0])
+                loss = loss + HOLD * self._drift(self.teacher, view, features, truth, values.nonzero()[:, 0])
         return loss
+
+    def _drift(self, teacher: UNet, view: Tensor, features: Tensor, labels: Tensor, held: Tensor) -> Tensor:
+        now, before = (
+            apply_head(net.head, each.flatten(0, 2)[::SCORED_EVERY]).view(net.architecture.classes, -1)
+            for net, each in ((self.network, features), (teacher, teacher.features(view)))
+        )
+        # A new structure may take from a known organ, as a tumour does from its liver.
+        values = fold(labels[None, None])[0].flatten(1)[:, ::SCORED_EVERY].flatten()
+        known = (values < len(before)) | (values == UNSURE)
+        return drift(now[:, known], before[:, known], held)
 
     def _patch(self, case: Case, rng: Generator, chance_anywhere: float) -> Patch:
         half = self.spacing * self.plan.patch / 2
