@@ -6,7 +6,8 @@ from playwright.sync_api import sync_playwright
 
 # Without a GPU, WebGL runs in software.
 FLAGS = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-background-networking"]
-READY = "globalThis.proxyseg?.views.all.size === 3 && cornerstone.cache.getVolumes()[0].loadStatus.loaded"
+LOADED = "globalThis.cornerstone?.cache.getVolumes()[0]?.loadStatus.loaded"
+READY = f"globalThis.proxyseg?.views.all.size === 3 && {LOADED}"
 
 
 @contextmanager

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import time
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -78,12 +77,8 @@ class Subject:
 
 
 def run_command(*words):
-    """Seconds, and peak memory in GB as Linux counts it."""
-    started = time.perf_counter()
-    process = subprocess.Popen([BIN / "proxyseg", *map(str, words)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, words
-    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9
+    command = [BIN / "proxyseg", *map(str, words)]
+    return timed(partial(subprocess.run, command, stdout=subprocess.DEVNULL, check=True))
 
 
 def measure(subject, method, server, studies):
@@ -96,14 +91,14 @@ def measure(subject, method, server, studies):
         cold,
         warm,
         python,
-        *run_command(*subject.command(method), "--workspace", studies, "-o", studies.parent / "out.nii.gz"),
+        run_command(*subject.command(method), "--workspace", studies, "-o", studies.parent / "out.nii.gz"),
     )
 
 
 if __name__ == "__main__":
     parser = parser_for(__doc__)
     parser.add_argument("--slices", nargs="+", type=int, default=(40, 150, 1500))
-    parser.add_argument("--dicom", type=Path, help="an abdominal CT series")
+    parser.add_argument("--dicom", type=Path, help="a folder that holds the files of an abdominal CT series")
     options = parser.parse_args()
     print_machine()
     peer, rows = deepedit_seconds(), []
@@ -139,7 +134,7 @@ if __name__ == "__main__":
                             f"{peer / seconds[0]:.1f}",
                         ]
                     )
-    heads = ["HTTP, unread (s)", "HTTP, again (s)", "Python (s)", "Command (s)", "Its memory (GB)"]
+    heads = ["HTTP, unread (s)", "HTTP, again (s)", "Python (s)", "Command (s)"]
     print_markdown([["Method", "Scan", *heads, f"Unread, times DeepEdit ({peer:.1f} s)"], *rows])
-    print(f"`proxyseg --help`: {run_command('--help')[0]:.2f} s.")
+    print(f"`proxyseg --help`: {run_command('--help'):.2f} s.")
     print(f"The server answers in {server.start_seconds:.1f} s.")

@@ -146,13 +146,11 @@ def speed(cases):
             for number, request in enumerate(requests):
                 if number % len(TIMED_ORGANS) == 0:
                     seconds["unread"].append(timed(partial(client.infer, "interpolate", *request)))
-                for method in ("interpolate", "mai"):
-                    seconds[method].append(timed(partial(client.infer, method, *request)))
+                seconds["interpolate"].append(timed(partial(client.infer, "interpolate", *request)))
     peer = deepedit_seconds()
     titles = {
         "interpolate": "`interpolate`, open scan",
         "unread": "`interpolate`, scan not yet read",
-        "mai": "`mai`",
     }
     medians = {title: statistics.median(seconds[key]) for key, title in titles.items()}
     rows = [[title, median, f"{peer / median:.1f}"] for title, median in medians.items()]

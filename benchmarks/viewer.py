@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import requests
 
-from browser import Viewer, chromium
+from browser import LOADED, Viewer, chromium
 from common import chosen_cases, parser_for, print_machine, print_markdown, with_slices
 from harness import Orthanc, Server
 from proxyseg.lib.imaging.files import nifti
@@ -32,15 +32,15 @@ CLICK_SECONDS = """async ([voxel, inside]) => {
 }"""
 
 
-def load_seconds(browser, url):
-    viewer = Viewer(browser)
-    viewer.page.add_init_script("performance.setResourceTimingBufferSize(5000)")
-    viewer.page.goto(url)
-    viewer.page.wait_for_function(
-        "globalThis.cornerstone?.cache.getVolumes()[0]?.loadStatus.loaded", polling=200
-    )
-    seconds = viewer.page.evaluate(LOAD_SECONDS)
-    viewer.page.close()
+def load_seconds(browser, studies, path):
+    """From a server that has not seen the scan."""
+    with TemporaryDirectory() as workspace, Server(studies, workspace=workspace) as server:
+        page = Viewer(browser).page
+        page.add_init_script("performance.setResourceTimingBufferSize(5000)")
+        page.goto(f"{server.url}/{path}")
+        page.wait_for_function(LOADED, polling=200)
+        seconds = page.evaluate(LOAD_SECONDS)
+        page.close()
     return seconds
 
 
@@ -62,13 +62,8 @@ if __name__ == "__main__":
                     ("the stock", "ohif/monai-label?StudyInstanceUIDs=2.25.1.1"),
                     ("our", "viewer/open?study=2.25.1.1"),
                 ):
-                    with TemporaryDirectory() as workspace, Server(where, workspace=workspace) as server:
-                        rows.append(
-                            [
-                                f"Loading DICOM from {title}, in {mode} mode",
-                                load_seconds(browser, f"{server.url}/{path}"),
-                            ]
-                        )
+                    seconds = [load_seconds(browser, where, path) for _ in range(3)]
+                    rows.append([f"Loading DICOM from {title}, in {mode} mode", statistics.median(seconds)])
         with Server(studies) as server:
             viewer = Viewer(browser).open(f"{server.url}/viewer/open?image=scan")
             viewer.press("Auto")

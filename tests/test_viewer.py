@@ -9,7 +9,7 @@ import requests
 from scipy.spatial.transform import Rotation
 
 import proxyseg
-from browser import Viewer, chromium
+from browser import LOADED, Viewer, chromium
 from harness import Server
 from proxyseg.lib.imaging.geometry import Grid
 from proxyseg.lib.imaging.volume import Volume
@@ -153,7 +153,7 @@ def test_the_stock_panel_paints_the_right_anatomy(kind, viewer, server, studies,
         requests.get(f"{server.url}/datastore/")
     page = viewer.page
     page.goto(f"{server.url}/ohif/monai-label?StudyInstanceUIDs={uid}")
-    page.wait_for_function("globalThis.cornerstone?.cache.getVolumes()[0]?.loadStatus.loaded", polling=100)
+    page.wait_for_function(LOADED, polling=100)
     page.locator(".settingsTable .actionButton").dispatch_event("click")
     page.wait_for_function("cornerstone.cache.getVolumes().length > 1", polling=100)
 
