@@ -50,21 +50,21 @@ class Found:
     note: str = ""
 
 
-def _decnet(opened: "OpenScan", atlases: Atlases) -> Found:
+def _decnet(opened: "OpenScan") -> Found:
     # Imported late, here and below: SimpleITK would cost every command's start.
     from proxyseg.lib.methods.atlas.predict import atlas_chances, network_chances, refined
 
     chances = network_chances(opened.scan, opened.model("decnet"))
-    if cases := atlases(opened.scan):
+    if cases := opened.atlases(opened.scan):
         chances = refined(chances, atlas_chances(opened.scan, cases, chances))
     note = f"{chances.atlases} atlases" if chances.atlases else "the network alone, with no atlas"
     return Found(chances.regions(opened.scan.lattice), note)
 
 
-def _atlas(opened: "OpenScan", atlases: Atlases) -> Found:
+def _atlas(opened: "OpenScan") -> Found:
     from proxyseg.lib.methods.atlas.predict import atlas_chances
 
-    if not (cases := atlases(opened.scan)):
+    if not (cases := opened.atlases(opened.scan)):
         raise InputError(
             f"There is no atlas for this {opened.scan.modality} scan. Submit labels for another one, "
             "or give a folder of labelled scans as --atlases."
@@ -81,14 +81,12 @@ def _grow(opened: "OpenScan", clicks: Clicks, name: str | None, current: Region)
     return Clicked(opened.grower.segment(clicks, Settings.for_organ(name and standard_name(name)), current))
 
 
-AUTOMATIC: dict[str, Method[Callable[["OpenScan", Atlases], Found]]] = {
-    "auto": Method(
-        "Every organ that the model knows", ("segmenter",), lambda opened, _: Found(opened.organs())
-    ),
+AUTOMATIC: dict[str, Method[Callable[["OpenScan"], Found]]] = {
+    "auto": Method("Every organ that the model knows", ("segmenter",), lambda opened: Found(opened.organs())),
     "locate_and_grow": Method(
         "A transformer finds each organ, and it grows from there",
         ("locator",),
-        lambda opened, _: Found(locate_and_grow(opened.grower, opened.model("locator"))),
+        lambda opened: Found(locate_and_grow(opened.grower, opened.model("locator"))),
     ),
     "decnet": Method("FCN-DecNet, refined by the submitted cases", ("decnet",), _decnet),
     "atlas": Method("Any organ, by registering the submitted cases", (), _atlas),

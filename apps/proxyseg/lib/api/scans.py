@@ -81,7 +81,7 @@ class OpenScan:
     def segment(self, method: str = "auto") -> Labels:
         """Every organ that the method knows."""
         chosen = choose(AUTOMATIC, method)
-        found = chosen.run(self, self.atlases)
+        found = chosen.run(self)
         return self._labels(found.regions, Algorithm.AUTOMATIC, self.describe(chosen, found.note))
 
     def click(

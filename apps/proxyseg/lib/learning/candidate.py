@@ -86,10 +86,10 @@ class Candidate:
 
     def _pace(self, has_new_organs: bool) -> float:
         """Slow where there is knowledge that the site's cases cannot give back."""
-        if Models(self.serving.base).find(*self.slot) is None:
-            return STARTING
         if not KINDS[self.slot[0]].knows_organs:
             return PROMPTED
+        if not Models(self.serving.base).organs(*self.slot):
+            return STARTING
         return EXTENDING if has_new_organs else ADAPTING
 
     def _prepare(self) -> dict:
@@ -106,8 +106,9 @@ class Candidate:
             opened = OpenScan(lesson.scan, self.serving)
             if _is_suspect(lesson, opened):
                 suspects[case.scan] = case.version
+            drawn = Region.union(each.region for each in lesson.organs.values())
             remembered = {
-                name: replace(answer, trust=trust, remembered=True, region=answer.region - _drawn(lesson))
+                name: replace(answer, trust=trust, remembered=True, region=answer.region - drawn)
                 for name, answer in own_answers(kind, opened).items()
             }
             taught = replace(lesson, organs={**remembered, **lesson.organs})
@@ -144,10 +145,6 @@ class Candidate:
                 yield case, submitted_lesson(self.studies, case)
             except InputError:
                 continue  # the catalogue lists it under problems
-
-
-def _drawn(lesson: Lesson) -> Region:
-    return Region.union(each.region for each in lesson.organs.values())
 
 
 def _is_suspect(lesson: Lesson, opened: OpenScan) -> bool:

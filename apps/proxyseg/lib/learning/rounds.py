@@ -52,4 +52,4 @@ def run_round(studies: Studies, site: SiteModels, number: int, request: dict) ->
 def _report(jobs: Jobs, number: int, place: int, trainers: dict, minutes: float, progress: Progress) -> None:
     share = (place + DONE_BEFORE_JUDGING * min(1, progress.seconds / 60 / minutes)) / len(trainers)
     if share > jobs.progress(number)["share"] + 0.005:
-        jobs.advance(number, share=share, steps=progress.steps)
+        jobs.advance(number, share=share)

@@ -18,13 +18,12 @@ RETRY_GROWTH = 1.5
 
 @dataclass(frozen=True)
 class Syllabus:
-    """`organs` are the candidate's, of which `new` were unknown. `judged` have patients enough to judge."""
+    """`organs` are the candidate's, of which `new` were unknown."""
 
     kind: str
     modality: str
     organs: tuple[str, ...]
     new: dict[str, int]
-    judged: tuple[str, ...]
     teaching: list[SubmittedCase]
     judging: list[SubmittedCase]
     newest: int
@@ -69,7 +68,8 @@ def _syllabus(
     # A suspect label may be the hard case that teaches most, so it stays out only once harm is seen.
     barred = {version for each in reports if each["did_harm"] for version in each["suspects"].values()}
     cases = [each for each in cases if each.version not in barred]
-    counts = {organ: patients_with(organ, cases) for each in cases for organ in each.organs}
+    submitted = dict.fromkeys(organ for each in cases for organ in each.organs)
+    counts = {organ: patients_with(organ, cases) for organ in submitted}
     unlearned = {organ: count for each in reports for organ, count in each["unlearned"].items()}
     known = models.organs(kind, modality) if KINDS[kind].knows_organs else tuple(counts)
     judged = tuple(
@@ -88,7 +88,7 @@ def _syllabus(
         each for each in cases if each.held_out and any(marks.can_judge for marks in each.organs.values())
     ]
     return Syllabus(
-        kind, modality, organs, new, judged,
+        kind, modality, organs, new,
         _sample(teaching, organs, MOST_TEACHING), _sample(judging, judged, MOST_JUDGING),
         newest, newest > max((each["newest"] for each in reports), default=0),
     )  # fmt: skip

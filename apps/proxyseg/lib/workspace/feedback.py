@@ -35,7 +35,6 @@ class Joined:
     clicks: tuple[Index, ...] = ()
     corrected: Region = EMPTY
     drawn: tuple[int, ...] = ()
-    made_by: str = ""
 
 
 class Feedback:
@@ -94,7 +93,6 @@ class Feedback:
             tuple(click for click in map(tuple, inside) if click in region),
             next(iter(changes.values()), EMPTY),
             tuple(at for at in drawn if region.box[0].start <= at < region.box[0].stop),
-            rows[0]["made_by"] if rows else "",
         )
 
     def _mask(self, digest: str) -> Region:

@@ -28,14 +28,12 @@ class Tissue:
         return np.abs(image - self.level) <= ALPHA * self.spread + slack
 
 
-def without_holes(
-    masks: np.ndarray, spacing: np.ndarray, largest_mm2: float = LARGEST_HOLE_MM2
-) -> np.ndarray:
+def without_holes(masks: np.ndarray, spacing: np.ndarray) -> np.ndarray:
     """Fill what each slice's mask encloses, up to the size of a vessel or a small lesion."""
     in_plane = np.zeros((3,) * masks.ndim, bool)
     in_plane[(1,) * (masks.ndim - 2)] = ndimage.generate_binary_structure(2, 1)
     holes, _ = ndimage.label(~masks, in_plane)
-    small = np.bincount(holes.ravel()) * spacing[1:].prod() < largest_mm2
+    small = np.bincount(holes.ravel()) * spacing[1:].prod() < LARGEST_HOLE_MM2
     for rim in (holes[..., [0, -1]], holes[..., [0, -1], :]):
         small[rim] = False
     return masks | small[holes]
