@@ -137,6 +137,9 @@ def process_group() -> Iterator[int]:
             distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
             stack.callback(distributed.destroy_process_group)
         yield distributed.get_rank() if distributed.is_initialized() else 0
+        if distributed.is_initialized():
+            # A rank that exits right after a broadcast may abort, and torchrun then kills the rest.
+            distributed.barrier()
 
 
 def _share(*tensors: Tensor) -> None:
