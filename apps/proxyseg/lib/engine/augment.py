@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from proxyseg.lib.engine.cases import Case
+from proxyseg.lib.engine.reshaping import reshaped
 
 Shape = tuple[int, int, int]
 
@@ -17,7 +18,7 @@ Shape = tuple[int, int, int]
 class Patch:
     """(z, y, x) image and labels; `origin` is the first voxel's offset from the body's centre.
 
-    `knots` are where a 5 x 5 x 5 lattice over the patch lies in its case, in millimetres.
+    `knots` are where a coarse lattice over the patch lies in its case, in millimetres.
     """
 
     image: Tensor
@@ -43,19 +44,25 @@ def pick(weights: Tensor, rng: Generator, count: int) -> list[np.ndarray]:
 
 
 def draw_patch(
-    case: Case, rng: Generator, centre: np.ndarray, shape: Shape, spacing: np.ndarray, level: bool = False
+    case: Case,
+    rng: Generator,
+    centre: np.ndarray,
+    shape: Shape,
+    spacing: np.ndarray,
+    level: bool = False,
+    reshape: bool = False,
 ) -> Patch:
     """A patch around `centre` (mm), rotated, scaled, bent and at a random contrast phase.
 
-    If `level`, its slices stay in the planes of the scan's own.
+    If `level`, its slices stay in the planes of the scan's own. `reshape` gives it another build.
     """
     half = (np.array(shape) - 1) * spacing / 2
     straight = np.stack(np.meshgrid(*np.linspace(-half, half, 5).T, indexing="ij"), -1)
     bend = rng.normal(0, rng.uniform(0, 0.06) * half.mean(), straight.shape)
     knots = straight @ _random_linear_map(rng) + bend
+    knots_mm = reshaped(case, knots + centre, 2 * half, rng) if reshape else knots + centre
     if level:
-        knots[..., 0] = straight[..., 0]
-    knots_mm = knots + centre
+        knots_mm[..., 0] = centre[0] + np.linspace(-half[0], half[0], len(knots_mm))[:, None, None]
     knots = knots_mm / case.spacing
 
     size = np.array(case.image.shape)

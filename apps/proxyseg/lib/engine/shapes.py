@@ -33,12 +33,11 @@ def blob(rng: Generator, shape: tuple[int, ...], centre: np.ndarray, radius: flo
     return radius * (1 + lumps) - distance.view(shape)
 
 
-def tube(rng: Generator, shape: tuple[int, ...], scatter: float = 0) -> Tensor:
-    """Depth in pixels below the surface of a winding tube, about `scatter` from the view's centre."""
-    bends = smooth_noise(rng, (3, 4, 4, 4), shape) * rng.uniform(1, 7)
-    positions = _positions(shape) + bends
-    positions -= positions[(slice(None), *(slice(n // 2, n // 2 + 1) for n in shape))].clone()
-    positions += torch.from_numpy(rng.normal(0, scatter, (3, 1, 1, 1))).float()
+def tube(rng: Generator, shape: tuple[int, ...], centre: np.ndarray) -> Tensor:
+    """Depth in pixels below the surface of a winding tube through a voxel."""
+    positions = _positions(shape) + smooth_noise(rng, (3, 4, 4, 4), shape) * rng.uniform(1, 7)
+    voxel = np.clip(centre, 0, np.subtract(shape, 1)).astype(int)
+    positions -= positions[(slice(None), *(slice(at, at + 1) for at in voxel))].clone()
     rotation = torch.from_numpy(np.linalg.qr(rng.normal(size=(3, 3)))[0]).float()
     along, *across = (rotation @ positions.flatten(1)).view(3, *shape)
     beyond_end = (along.abs() - rng.uniform(10, 50)).clamp_min(0)
@@ -52,8 +51,7 @@ def paint(image: Tensor, depth: Tensor, rng: Generator) -> None:
     contrast = rng.choice((-1, 1), p=(0.6, 0.4)) * rng.uniform(0.06, 0.4)
     level = around + contrast if 0.05 < around + contrast < 1.05 else around - contrast
     fill = level + smooth_noise(rng, (1, 10, 14, 14), shape)[0] * abs(contrast) * rng.uniform(0, 0.3)
-    # Keeping the finest detail keeps the scan's own noise.
-    fill += (image - soften(image)).clamp_(-0.04, 0.04)
+    fill += grain(image)
     if rng.random() < 0.2:
         fill += (rng.uniform(1.5, 3) - depth).sigmoid() * rng.normal(0, 0.2)
     image.lerp_(fill, cover).clamp_(0, 1)
@@ -66,9 +64,9 @@ def paint_bowel(image: Tensor, depth: Tensor, rng: Generator) -> None:
     gas = ((filling + rng.uniform(-1.5, 0.5)) * 8).sigmoid()
     lumen = (rng.choice((0.35, 0.45, 0.9)) + 0.05 * filling) * (1 - gas)
     wall = (rng.uniform(1, 3) - depth).mul_(2).sigmoid()
-    grain = (image - soften(image)).clamp_(-0.04, 0.04)
-    image.lerp_(grain + rng.uniform(0.03, 0.15), (depth + 3 * fat + rng.uniform(0, 5)).sigmoid())
-    image.lerp_(grain + lumen * (1 - wall) + rng.uniform(0.3, 0.55) * wall, (2 * depth).sigmoid())
+    noise = grain(image)
+    image.lerp_(noise + rng.uniform(0.03, 0.15), (depth + 3 * fat + rng.uniform(0, 5)).sigmoid())
+    image.lerp_(noise + lumen * (1 - wall) + rng.uniform(0.3, 0.55) * wall, (2 * depth).sigmoid())
     image.clamp_(0, 1)
 
 
@@ -83,6 +81,17 @@ def soften(volume: Tensor, width: int = 3) -> Tensor:
     """Average each slice over a square."""
     rows, columns = (averaging(count, width) for count in volume.shape[1:])
     return rows @ (volume.float() @ columns.T)
+
+
+def blur(volume: Tensor, reach: int) -> Tensor:
+    """Average over a cube that reaches so many slices each way."""
+    in_plane = soften(volume, 2 * FOLD * reach + 1)
+    return (averaging(len(volume), 2 * reach + 1) @ in_plane.flatten(1)).view(volume.shape)
+
+
+def grain(image: Tensor) -> Tensor:
+    """The scan's own noise, for what is painted over it."""
+    return (image - soften(image)).clamp_(-0.04, 0.04)
 
 
 def like_its_neighbours(image: Tensor, seed: tuple[int, ...], rng: Generator) -> np.ndarray:

@@ -10,11 +10,13 @@ from torch import Tensor
 from proxyseg.lib.engine import shapes
 from proxyseg.lib.engine.augment import Patch, Shape, draw_patch, pick, vary_appearance
 from proxyseg.lib.engine.cases import Case
+from proxyseg.lib.engine.findings import add_findings
 from proxyseg.lib.engine.losses import IGNORE, UNSURE
 
 LEAST_VOXELS = 30
 AIR = 0.04
 FAVOUR = 4
+RESHAPED = 0.5
 
 
 class Structures:
@@ -28,7 +30,9 @@ class Structures:
         """At any tilt, with slices twice as thick as pixels are wide."""
         kind = rng.choice(("organ", "painted", "tissue"), p=(0.7, 0.16, 0.14))
         case, value, centre = self._spot(rng, pixel_mm, anywhere=kind == "tissue")
-        patch = draw_patch(case, rng, centre, self.shape, pixel_mm * shapes.ASPECT)
+        patch = draw_patch(
+            case, rng, centre, self.shape, pixel_mm * shapes.ASPECT, reshape=rng.random() < RESHAPED
+        )
         return patch, self._structure(case, patch, kind, value, rng), kind
 
     def in_slices(self, rng: Generator, pixel_mm: float) -> tuple[Patch, Tensor]:
@@ -44,7 +48,17 @@ class Structures:
             centre[0] = case.spacing[0] * round(level / case.spacing[0]) + step / 2
         order = np.argsort(axes)
         shape, spacing = np.array(self.shape)[order], np.array((step, pixel_mm, pixel_mm))[order]
-        patch = draw_patch(case, rng, centre, tuple(shape.tolist()), spacing, level=not axes[0])
+        patch = draw_patch(
+            case,
+            rng,
+            centre,
+            tuple(shape.tolist()),
+            spacing,
+            level=not axes[0],
+            reshape=rng.random() < RESHAPED,
+        )
+        if kind == "organ" and rng.random() < 0.6:
+            add_findings(patch, case.organs, rng)
         flips = np.flatnonzero(rng.random(3) < (0.15, 0.05, 0.1)).tolist()
         patch.image, patch.labels = (
             each.permute(axes).flip(flips).contiguous() for each in (patch.image, patch.labels)
@@ -102,14 +116,14 @@ class Structures:
             radius = np.exp(rng.uniform(1.1, 3.2))
             depth = shapes.blob(rng, self.shape, self.middle + rng.normal(0, 2, 3), radius)
         else:
-            depth = shapes.tube(rng, self.shape)
+            depth = shapes.tube(rng, self.shape, self.middle)
         shapes.paint(patch.image, depth, rng)
         return depth > 0
 
     def _loops(self, patch: Patch, rng: Generator) -> Tensor:
         """Winding, branching tubes in fat, several to a slice, as bowel is."""
-        tubes = [shapes.tube(rng, self.shape, scatter=12) for _ in range(rng.integers(2, 5))]
-        depth = torch.stack(tubes).amax(0)
+        centres = self.middle + rng.normal(0, 12, (rng.integers(2, 5), 3)) / shapes.ASPECT
+        depth = torch.stack([shapes.tube(rng, self.shape, centre) for centre in centres]).amax(0)
         shapes.paint_bowel(patch.image, depth, rng)
         return depth > 0
 

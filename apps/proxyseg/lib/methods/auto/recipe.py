@@ -13,18 +13,16 @@ from proxyseg.lib.engine.augment import (
     cut_field_of_view,
     draw_head,
     draw_patch,
-    pick,
     vary_appearance,
 )
 from proxyseg.lib.engine.cases import Case
+from proxyseg.lib.engine.findings import WINDOW, add_findings
 from proxyseg.lib.engine.losses import UNSURE, drift, supervised_loss
 from proxyseg.lib.engine.models import load_model
-from proxyseg.lib.engine.shapes import blob
 from proxyseg.lib.engine.unet import UNet, apply_head, fold
 from proxyseg.lib.methods.auto.network import network_input
 from proxyseg.lib.methods.auto.plan import Plan
 
-SOLID_ORGANS = ("liver", "spleen", "kidney_right", "kidney_left")
 SCORED_EVERY = 5
 HOLD = 2.5
 
@@ -94,22 +92,10 @@ class SegmenterRecipe:
         if anywhere and self.plan.modality == "CT" and rng.random() < 0.1:
             patch = draw_head(rng, self.plan.patch, self.spacing, self.plan.window)
         else:
-            patch = draw_patch(case, rng, centre, self.plan.patch, self.spacing)
-            if rng.random() < 0.3:
-                self._add_lesion(patch, rng)
+            patch = draw_patch(case, rng, centre, self.plan.patch, self.spacing, reshape=rng.random() < 0.75)
+            if np.allclose(self.plan.window, WINDOW, atol=75):
+                add_findings(patch, self.plan.organs, rng)
         vary_appearance(patch, rng)
         if rng.random() < 0.12:
             cut_field_of_view(patch, rng)
         return patch
-
-    def _add_lesion(self, patch: Patch, rng: Generator) -> None:
-        """Tumours and cysts count as part of their organ, and the training scans hold few."""
-        hosts = [value for value, name in enumerate(self.plan.organs, 1) if name in SOLID_ORGANS]
-        organ = torch.from_numpy(np.isin(patch.labels.numpy(), hosts))
-        for spot in pick(organ, rng, 1):
-            organ = patch.labels == patch.labels[tuple(spot)]
-            radius = rng.uniform(0.1, 0.33) * float(organ.sum()) ** (1 / 3)
-            cover = blob(rng, self.plan.patch, spot, max(radius, 2)).sigmoid_() * organ
-            usual = float(patch.image[organ].mean())
-            level = rng.uniform(0.3, max(0.3, usual)) if rng.random() < 0.85 else usual + 0.12
-            patch.image.add_(cover, alpha=level - usual)

@@ -74,5 +74,4 @@ def _centrality(shape: torch.Size) -> Tensor:
 
 def _depth(mask: Tensor, reach: int) -> Tensor:
     """A cheap stand-in for distance from the outline: high where all that is around is mask."""
-    in_plane = shapes.soften(mask, 4 * reach + 1)
-    return (shapes.averaging(len(mask), 2 * reach + 1) @ in_plane.flatten(1)).view_as(mask) * mask
+    return shapes.blur(mask, reach) * mask
