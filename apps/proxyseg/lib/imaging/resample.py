@@ -1,6 +1,7 @@
-"""Resampling between parallel grids, as one matrix product an axis."""
+"""Resampling between parallel grids, as matrix products, an axis at a time."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -11,6 +12,9 @@ from proxyseg.lib.imaging.region import EMPTY, Region, bounding_box, box_shape, 
 
 # Slabs this small stay in the CPU's cache between conversion and multiplication.
 SLAB_VOXELS = 1 << 20
+BAND = 24
+# From this many source slices to each of the target's, they count as thin.
+THIN_SLICES = 2.5
 
 
 def resample(
@@ -28,18 +32,53 @@ def resample(
     if not array.size or not all(target.shape):
         return torch.zeros(target.shape)
     across, down, along = (_weights(source, target, axis) for axis in range(3))
+    rows, columns = _bands(down), _bands(along / (window[1] - window[0]) if window else along)
 
-    def in_plane(slab: np.ndarray) -> Tensor:
-        values = torch.from_numpy(np.array(slab, np.float32, order="C"))
-        if window:
-            values.clamp_(*window).sub_(window[0]).div_(window[1] - window[0])
-        return down @ (values @ along.T)
+    def slabs(first: int, stop: int) -> Iterator[tuple[slice, Tensor]]:
+        for part in _parts(first, stop, SLAB_VOXELS // array[0].size):
+            values = torch.from_numpy(np.array(array[part], np.float32, order="C"))
+            yield part, values.clamp_(*window).sub_(window[0]) if window else values
 
-    slices = max(1, SLAB_VOXELS // array[0].size)
-    planes = torch.empty(len(array), *target.shape[1:])
-    for first in range(0, len(array), slices):
-        planes[first : first + slices] = in_plane(array[first : first + slices])
-    return (across @ planes.flatten(1)).view(target.shape)
+    def in_plane(values: Tensor) -> Tensor:
+        lower = torch.cat([band @ values[:, reached] for reached, band in rows], 1).flatten(0, 1)
+        narrower = torch.cat([lower[:, reached] @ band.T for reached, band in columns], 1)
+        return narrower.view(-1, *target.shape[1:])
+
+    if len(array) < THIN_SLICES * len(across):
+        planes = torch.empty(len(array), *target.shape[1:])
+        for part, values in slabs(0, len(array)):
+            planes[part] = in_plane(values)
+        return _blended(across, planes)
+    # Thin slices are averaged first, which leaves few to resample in plane.
+    planes = torch.empty(target.shape)
+    for part in _parts(0, len(across), 2 * SLAB_VOXELS // array[0].size):
+        reached, thick = _reach(across[part]), torch.zeros(len(across[part]), array[0].size)
+        for thin, values in slabs(reached.start, reached.stop):
+            near = _reach(across[part, thin].T)
+            thick[near].addmm_(across[part][near, thin], values.flatten(1))
+        planes[part] = in_plane(thick.view(-1, *array.shape[1:]))
+    return planes
+
+
+def _blended(weights: Tensor, planes: Tensor) -> Tensor:
+    result = torch.empty(len(weights), *planes.shape[1:])
+    for part, (reached, band) in zip(result.split(BAND), _bands(weights), strict=True):
+        torch.mm(band, planes[reached].flatten(1), out=part.flatten(1))
+    return result
+
+
+def _parts(first: int, stop: int, length: int) -> Iterator[slice]:
+    length = max(1, length)
+    return (slice(at, min(stop, at + length)) for at in range(first, stop, length))
+
+
+def _bands(weights: Tensor) -> list[tuple[slice, Tensor]]:
+    """Most weights are zero, so each run of outputs is multiplied with only the inputs that reach it."""
+    return [(reached := _reach(band), band[:, reached].contiguous()) for band in weights.split(BAND)]
+
+
+def _reach(weights: Tensor) -> slice:
+    return (bounding_box(weights.numpy().any(0)) or (slice(0, 0),))[0]
 
 
 def _weights(source: Lattice, target: Lattice, axis: int) -> Tensor:

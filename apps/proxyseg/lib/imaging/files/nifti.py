@@ -33,7 +33,11 @@ def read(path: Path) -> Raster:
             grid = check_span(Grid(shape, _affine(header)))
             voxels = np.empty(shape, stored)
             stream.seek(max(header.get_data_offset(), header.single_vox_offset))
-            if stream.readinto(voxels.reshape(-1).view(np.uint8).data) < voxels.nbytes:
+            # In one call, gzip would hold a second copy of the whole scan.
+            if (
+                sum(stream.readinto(plane.reshape(-1).view(np.uint8).data) for plane in voxels)
+                < voxels.nbytes
+            ):
                 raise truncated()
             stream.read(1)  # gzip checks its sum only at the end
             slope, intercept = header.get_slope_inter()

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from proxyseg.lib.engine.layers import SliceNetwork, normalised
+
 CONVOLUTIONS = (2, 2, 3, 3, 3)
 LAST_STRIDE = 8
 # A slice is seen with the ones this far above and below, as VGG's three colours.
@@ -45,38 +47,31 @@ def unpool(coarse: Tensor, fine: Tensor) -> Tensor:
     )
 
 
-def _normalised(conv: nn.Conv2d | nn.ConvTranspose2d) -> list[nn.Module]:
-    return [conv, nn.BatchNorm2d(conv.out_channels), nn.ReLU(inplace=True)]
-
-
 def _stage(inputs: int, width: int, count: int) -> nn.Module:
     convs = (nn.Conv2d(*pair, 3, padding=1, bias=False) for pair in pairwise((inputs, *[width] * count)))
-    return nn.Sequential(*(layer for conv in convs for layer in _normalised(conv)), nn.MaxPool2d(2))
+    return nn.Sequential(*(layer for conv in convs for layer in normalised(conv)), nn.MaxPool2d(2))
 
 
-class DecNet(nn.Module):
+class DecNet(SliceNetwork):
     def __init__(self, plan: DecNetPlan) -> None:
         super().__init__()
         widths, maps, self.unpooling = plan.widths, plan.score_maps, plan.unpooling
         stages = zip(pairwise((3, *widths)), CONVOLUTIONS, strict=True)
         self.stages = nn.ModuleList(_stage(*pair, count) for pair, count in stages)
         self.connected = nn.Sequential(
-            *_normalised(nn.Conv2d(widths[-1], 2 * widths[-1], 5, padding=2, bias=False)),
-            *_normalised(nn.Conv2d(2 * widths[-1], 2 * widths[-1], 1, bias=False)),
+            *normalised(nn.Conv2d(widths[-1], 2 * widths[-1], 5, padding=2, bias=False)),
+            *normalised(nn.Conv2d(2 * widths[-1], 2 * widths[-1], 1, bias=False)),
             nn.Conv2d(2 * widths[-1], maps, 1),
         )
         self.scores = nn.ModuleList(nn.Conv2d(width, maps, 1) for width in widths[:1:-1])
         enlarging = (3, 1, 1) if plan.unpooling else (4, 2, 1)
         self.rounds = nn.ModuleList(
-            nn.Sequential(*_normalised(nn.ConvTranspose2d(maps, maps, *layout, bias=False)))
+            nn.Sequential(*normalised(nn.ConvTranspose2d(maps, maps, *layout, bias=False)))
             for layout in ((3, 1, 1), enlarging, enlarging)
         )
         # A deconvolution of stride 8, written as a convolution and a shuffle, which CPUs run faster.
         self.last = nn.Conv2d(maps, (len(plan.organs) + 1) * LAST_STRIDE**2, 3, padding=1)
         self.to(memory_format=torch.channels_last)
-
-    def fused(self) -> "DecNet":
-        return self.eval().requires_grad_(False)
 
     def forward(self, slices: Tensor) -> Tensor:
         """(B, 3, Y, X) to (B, classes, Y, X) logits."""

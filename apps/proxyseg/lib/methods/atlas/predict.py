@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -128,10 +129,13 @@ def _most_similar(scan: Picture, atlases: Sequence[Case], organs: Sequence[str])
 
 
 def _registered(scan: Picture, matches: Sequence[Match]) -> list[Warped]:
+    # ITK leaves cores idle on images this small.
+    with ThreadPoolExecutor(2) as pool:
+        attempts = [pool.submit(register, scan, match) for match in matches]
     warped = []
-    for match in matches:
+    for attempt in attempts:
         try:
-            warped.append(register(scan, match))
+            warped.append(attempt.result())
         except RuntimeError:
             logger.warning("An atlas could not be registered, and is left out.")
     return warped

@@ -4,8 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import SimpleITK
+import torch
 from scipy import ndimage
 from SimpleITK import Image, Transform
+from torch import Tensor
+from torch.nn import functional
 
 from proxyseg.lib.engine.cases import Case
 from proxyseg.lib.engine.losses import IGNORE
@@ -128,18 +131,29 @@ def register(scan: Picture, match: Match) -> Warped:
             _fit_demons(fixed.to_itk(voxel_mm), moving.to_itk(voxel_mm), transform, rounds)
         )
 
-    grid = _itk(np.zeros(scan.lattice.shape, np.uint8), scan.lattice)
-    transform = _as_field(transform, fixed.to_itk(DEMONS[-1][0]))
+    coarse = fixed.lattice.respaced(np.full(3, DEMONS[-1][0]))
+    field = SimpleITK.GetArrayFromImage(_field(transform, _itk(np.zeros(coarse.shape, np.uint8), coarse)))
+    moves = [resample(field[..., 2 - axis], coarse, fixed.lattice) for axis in range(3)]
+    image, labels = np.zeros(scan.lattice.shape, np.float32), np.full(scan.lattice.shape, IGNORE, np.uint8)
+    reached = scan.lattice.box_of(fixed.lattice)
+    image[reached], labels[reached] = _sampled(match.atlas, fixed.lattice, moves)
+    return Warped(match.atlas, image, labels)
+
+
+def _sampled(atlas: Case, lattice: Lattice, moves: list[Tensor]) -> tuple[np.ndarray, np.ndarray]:
+    """Its image and labels at the lattice's voxels, each moved by so many millimetres along each axis."""
+    for axis, (move, places) in enumerate(zip(moves, np.indices(lattice.shape, sparse=True), strict=True)):
+        mm = lattice.origin[axis] + places * lattice.spacing[axis] + atlas.spacing[axis] / 2
+        move.add_(torch.from_numpy(mm).float()).mul_(2 / atlas.extent[axis]).sub_(1)
+    grid = torch.stack(moves[::-1], -1)[None]
     image, labels = (
-        SimpleITK.GetArrayFromImage(SimpleITK.Resample(_itk(array, whole), grid, transform, how, outside))
-        for array, how, outside in (
-            (match.atlas.image.astype(np.float32), SimpleITK.sitkLinear, 0),
-            (match.atlas.labels, SimpleITK.sitkNearestNeighbor, IGNORE),
+        functional.grid_sample(torch.from_numpy(array)[None, None], grid, mode, align_corners=False)[0, 0]
+        for array, mode in (
+            (atlas.image.astype(np.float32), "bilinear"),
+            (atlas.labels.astype(np.float32) - IGNORE, "nearest"),
         )
     )
-    reached = scan.lattice.box_of(fixed.lattice)[0]
-    labels[: reached.start] = labels[reached.stop :] = IGNORE
-    return Warped(match.atlas, image, labels)
+    return image.numpy(), labels.add_(IGNORE).byte().numpy()
 
 
 def _itk(array: np.ndarray, lattice: Lattice) -> Image:
@@ -176,14 +190,13 @@ def _fit_spline(fixed: Image, moving: Image, affine: Transform) -> Transform:
     method.SetMovingInitialTransform(affine)
     method.SetOptimizerAsRegularStepGradientDescent(40, 2, 14, 0.7, 1e-12)
     method.Execute(fixed, moving)
-    return _as_field(spline, fixed)
+    # A field is far quicker to look up than a spline.
+    return SimpleITK.DisplacementFieldTransform(_field(spline, fixed))
 
 
-def _as_field(transform: Transform, over: Image) -> Transform:
-    """A field is far quicker to look up than a spline, or a chain of transforms."""
+def _field(transform: Transform, over: Image) -> Image:
     places = over.GetSize(), over.GetOrigin(), over.GetSpacing()
-    field = SimpleITK.TransformToDisplacementField(transform, SimpleITK.sitkVectorFloat64, *places)
-    return SimpleITK.DisplacementFieldTransform(field)
+    return SimpleITK.TransformToDisplacementField(transform, SimpleITK.sitkVectorFloat64, *places)
 
 
 def _fit_demons(fixed: Image, moving: Image, so_far: Transform, rounds: int) -> Transform:

@@ -6,6 +6,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from proxyseg.lib.engine.layers import SliceNetwork, conv_block
+
 GRID = 16
 PATCH_PIXELS = 8
 PIXELS = GRID * PATCH_PIXELS
@@ -25,7 +27,7 @@ class LocatorPlan:
         return Locator(len(self.organs), self.width, self.layers)
 
 
-class Locator(nn.Module):
+class Locator(SliceNetwork):
     """`key_intervals` hold each organ's commonest intensities, as shares of the window."""
 
     key_intervals: Tensor
@@ -35,16 +37,15 @@ class Locator(nn.Module):
         super().__init__()
         # A linear embedding needs hundreds of scans; convolutions learn from a dozen.
         steps = ((1, width // 4, 2), (width // 4, width // 2, 2), (width // 2, width, 2), (width, width, 1))
-        self.embed = nn.Sequential(*(_conv(*step) for step in steps))
+        self.embed = nn.Sequential(
+            *(conv_block(inputs, outputs, stride + 2, stride) for inputs, outputs, stride in steps)
+        )
         self.positions = nn.Parameter(torch.randn(GRID * GRID, width) * 0.1)
         self.location_tokens = nn.Parameter(torch.randn(organs, width))
         layer = nn.TransformerEncoderLayer(width, 2, 2 * width, 0, batch_first=True, norm_first=True)
         self.encoder = nn.TransformerEncoder(layer, layers, nn.LayerNorm(width), enable_nested_tensor=False)
         self.query, self.elsewhere = nn.Linear(width, width), nn.Linear(width, 1)
         self.register_buffer("key_intervals", torch.tensor([[0.0, 1.0]]).repeat(organs, 1))
-
-    def fused(self) -> "Locator":
-        return self.eval().requires_grad_(False)
 
     def forward(self, slices: Tensor) -> Tensor:
         """(B, Y, X) to (B, organs, patches + 1) logits. The last says that the centre is on another slice."""
@@ -55,8 +56,3 @@ class Locator(nn.Module):
         # Each token points at a patch, so what it learns in one place holds in all.
         pointing = self.query(locations) @ patches.transpose(1, 2) / patches.shape[-1] ** 0.5
         return torch.cat([pointing, self.elsewhere(locations) + 6], -1).float()
-
-
-def _conv(inputs: int, outputs: int, stride: int) -> nn.Module:
-    conv = nn.Conv2d(inputs, outputs, stride + 2, stride, 1, bias=False)
-    return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))

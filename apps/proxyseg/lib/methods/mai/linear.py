@@ -2,8 +2,8 @@
 
 import numpy as np
 import torch
+from edt import edt
 from numpy.random import Generator
-from scipy import ndimage
 from torch import Tensor
 
 # How far from an outline a slice without one counts as being.
@@ -17,7 +17,7 @@ def signed_depth(mask: np.ndarray) -> np.ndarray:
     """Pixels from one slice's outline: positive inside, and negative outside."""
     if mask.all() or not mask.any():
         return np.where(mask, BLANK_DEPTH_PIXELS, -BLANK_DEPTH_PIXELS).astype(np.float32)
-    inside, outside = (ndimage.distance_transform_edt(side) for side in (mask, ~mask))
+    inside, outside = (edt(side) for side in (mask, ~mask))
     return np.where(mask, inside - 0.5, 0.5 - outside).astype(np.float32)
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from proxyseg.lib.engine.layers import SliceNetwork, conv_block
 from proxyseg.lib.engine.unet import FOLD, SUBPIXELS
 
 BOUNDARY_PATCH, CLOSING_PATCH = 64, 160
@@ -31,20 +32,15 @@ class MaiPlan:
         return MaiNetworks(self.widths)
 
 
-def _conv(inputs: int, outputs: int, size: int = 3) -> nn.Module:
-    conv = nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False)
-    return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
-
-
 class DenseBlock(nn.Module):
     """Each layer sees the output of all before it; a 1 x 1 transition ends the block."""
 
     def __init__(self, inputs: int, width: int, layers: int) -> None:
         super().__init__()
         growth = max(8, width // 2)
-        self.entry = _conv(inputs, width, 1)
-        self.layers = nn.ModuleList(_conv(width + done * growth, growth) for done in range(layers))
-        self.transition = _conv(width + layers * growth, width, 1)
+        self.entry = conv_block(inputs, width, 1)
+        self.layers = nn.ModuleList(conv_block(width + done * growth, growth) for done in range(layers))
+        self.transition = conv_block(width + layers * growth, width, 1)
 
     def forward(self, features: Tensor) -> Tensor:
         features = self.entry(features)
@@ -75,7 +71,7 @@ class DenseUNet(nn.Module):
         return functional.pixel_shuffle(self.head(features.movedim(1, -1)).movedim(-1, 1), FOLD)[:, 0].float()
 
 
-class MaiNetworks(nn.Module):
+class MaiNetworks(SliceNetwork):
     """The Boundary Detection Network and the Organ Closing Network."""
 
     steps: Tensor
@@ -86,9 +82,6 @@ class MaiNetworks(nn.Module):
         # More levels let the closing network see across an organ.
         self.closing = DenseUNet(CHANNELS + 1, (*widths, widths[-1]), 3)
         self.register_buffer("steps", torch.tensor(0))
-
-    def fused(self) -> "MaiNetworks":
-        return self.eval().requires_grad_(False)
 
     def forward(self, planes: Tensor, corners: Tensor) -> tuple[Tensor, Tensor]:
         """Logits of the road in each patch, and of the organ in each of `March.planes`."""

@@ -16,9 +16,9 @@ from proxyseg.lib.imaging.resample import positive_region, resample
 from proxyseg.lib.imaging.volume import Volume
 from proxyseg.lib.methods.mai.linear import blend, blend_weights, interpolate_depth
 
-# A wide gap of thin slices is thinned out to this many, but to no steps longer than these.
+# A wide gap of thin slices is thinned out to this many, within these lengths of a step.
 SLICES_PER_GAP = 9
-LONGEST_STEP_MM = 6
+SHORTEST_STEP_MM, LONGEST_STEP_MM = 1.5, 6
 SURE_MARGIN = 6.0
 
 
@@ -54,7 +54,8 @@ class Stack:
         """The slices that a network sees; the drawn ones are among them."""
         kept, thickness = [np.array([self.first])], self.lattice.spacing[0]
         for low, high in pairwise(np.union1d(self.drawing.slices, (self.first, self.last))):
-            steps = max(SLICES_PER_GAP, int(np.ceil((high - low) * thickness / LONGEST_STEP_MM)))
+            fewest, most = np.ceil((high - low) * thickness / np.array((LONGEST_STEP_MM, SHORTEST_STEP_MM)))
+            steps = max(2, int(np.clip(SLICES_PER_GAP, fewest, most)))
             kept.append(np.linspace(low, high, steps + 1).round().astype(int))
         return np.unique(np.concatenate(kept))
 
