@@ -14,23 +14,18 @@ from monailabel.utils.sessions import Sessions
 
 from proxyseg import __version__
 from proxyseg.lib.api.atlases import site_atlases
-from proxyseg.lib.api.methods import AUTOMATIC, CLICKED, FILLED
 from proxyseg.lib.api.models import SiteModels
 from proxyseg.lib.api.scans import OpenScan
 from proxyseg.lib.errors import ArchiveError, InputError, NotFoundError
 from proxyseg.lib.imaging.files import nrrd
-from proxyseg.lib.imaging.files.naming import case_name, extension_of
-from proxyseg.lib.imaging.organs import find_name
-from proxyseg.lib.imaging.volume import MODALITIES
 from proxyseg.lib.learning.coach import Coach
 from proxyseg.lib.learning.worker import yield_to_annotators
 from proxyseg.lib.server.cache import ScanCache
 from proxyseg.lib.server.datastore import StudiesDatastore
-from proxyseg.lib.server.dicomweb.search import describe
 from proxyseg.lib.server.dicomweb.service import DicomWeb
 from proxyseg.lib.server.options import Options
-from proxyseg.lib.server.tasks import AutoTask, ClickTask, FillTask, Job, Result, Task, requested_modality
-from proxyseg.lib.server.trainers import STRATEGIES, learning_info
+from proxyseg.lib.server.tasks import Job, Result, Task, all_tasks, requested_modality
+from proxyseg.lib.server.trainers import learning_info
 from proxyseg.lib.server.upkeep import Upkeep
 from proxyseg.lib.workspace.accounts import Accounts
 from proxyseg.lib.workspace.archive import ArchiveSettings
@@ -81,22 +76,7 @@ class ProxySegApp(MONAILabelApp):
         return StudiesDatastore(self.library)
 
     def init_infers(self) -> dict[str, Task]:
-        labels, fills = self.library.labels, self.workspace.folder / "fills"
-        tasks: dict[str, Task] = {name: AutoTask(name, partial(self._organs_of, name)) for name in AUTOMATIC}
-        tasks |= {name: ClickTask(name, labels) for name in CLICKED}
-        return tasks | {
-            name: FillTask(name, labels, fills) for name, method in FILLED.items() if method.kinds
-        }
-
-    def _organs_of(self, method: str) -> dict[str, int]:
-        """Those of the site's structures that it finds on some modality."""
-        models, kinds = self.site.current(), AUTOMATIC[method].kinds[:1]
-        known = [
-            organ for kind in kinds for modality in MODALITIES for organ in models.organs(kind, modality)
-        ]
-        offered = self.library.labels() if self.options.label_names or not kinds else known
-        names = dict.fromkeys(name for name in offered if not kinds or find_name(name, known))
-        return {name: value for value, name in enumerate(names, 1)}
+        return all_tasks(self.library, self.site, bool(self.options.label_names))
 
     def _load_sessions(self, load: bool = False) -> Sessions:
         return Sessions(str(self.workspace.folder / "sessions"), settings.MONAI_LABEL_SESSION_EXPIRY)
@@ -175,51 +155,6 @@ class ProxySegApp(MONAILabelApp):
         done = super().batch_infer(request | {"multi_gpu": False, "max_workers": 1}, datastore)
         self.coach.catch_up()
         return done
-
-    def resolve(self, image: str) -> tuple[str, bool]:
-        """OHIF's stock panel names a scan by its series. The id, and whether it is shown upright."""
-        catalogue = self.library.catalogue
-        if catalogue.find(image):
-            return image, False
-        if row := catalogue.presented_as(image):
-            return row["id"], True
-        rows = catalogue.with_series(image)
-        return rows[0]["id"] if len(rows) == 1 else image, False
-
-    def offer(self, strategy: str, annotator: str) -> str | None:
-        if strategy not in STRATEGIES:
-            raise NotFoundError(
-                f"There is no strategy {strategy!r:.80}. The strategies are {', '.join(STRATEGIES)}."
-            )
-        if not self.library.catalogue.has_unlabelled():
-            self.datastore().refresh()
-        return self.library.catalogue.offer_next(STRATEGIES[strategy][1], annotator)
-
-    def resume(self, annotator: str) -> str:
-        """The scan that they were last at, or else their next, or else any."""
-        sql = """SELECT id FROM scans WHERE state = 'listed' AND NOT labelled AND offered_to = ?
-            ORDER BY offered_at DESC LIMIT 1"""
-        last = next(iter(self.workspace.column(sql, annotator)), None)
-        return (
-            last
-            or self.offer("useful", annotator)
-            or next(iter(self.library.catalogue.ids(labelled=True)), "")
-        )
-
-    def next_sample(self, request: dict) -> dict:
-        while image_id := self.offer(request.get("strategy") or "useful", request.get("client_id", "local")):
-            try:
-                file = self.library.client_file(image_id)
-            except InputError:
-                continue  # now listed as broken, so it is not offered again
-            self.warm(image_id)
-            info = self.datastore().get_image_info(image_id)
-            named = {"name": case_name(info["name"]) + extension_of(file.name), "path": str(file)}
-            # OHIF's stock panel goes on to this study.
-            row = self.library.catalogue.get(image_id)
-            study = info.get("StudyInstanceUID") or describe(row, upright=False)["StudyInstanceUID"]
-            return info | named | {"id": image_id, "StudyInstanceUID": study}
-        return {}
 
 
 def _archive_settings(options: Options) -> ArchiveSettings:

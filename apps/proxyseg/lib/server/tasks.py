@@ -11,6 +11,7 @@ from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
 
 from proxyseg.lib.api.filling import Filling, Interpolated
 from proxyseg.lib.api.methods import AUTOMATIC, CLICKED, FILLED
+from proxyseg.lib.api.models import SiteModels
 from proxyseg.lib.api.scans import OpenScan, given_name
 from proxyseg.lib.errors import InputError
 from proxyseg.lib.imaging.clicks import Clicks
@@ -21,6 +22,7 @@ from proxyseg.lib.imaging.organs import find_name
 from proxyseg.lib.imaging.region import EMPTY, Region, box_shape, starts, widened
 from proxyseg.lib.imaging.volume import MODALITIES
 from proxyseg.lib.workspace.feedback import Asked
+from proxyseg.lib.workspace.studies import Studies
 from proxyseg.lib.workspace.submission import client_naming, read_drawing
 
 DETECT = "detect"
@@ -153,6 +155,23 @@ class FillTask(Task):
             return Result(filled, values, {"advice": advice}, feedback)
         name = find_name(organ or "", filled.regions) or next(iter(filled.present))
         return replace(_one_structure(filled, name, organ), extra=advice.get(name, {}), feedback=feedback)
+
+
+def all_tasks(studies: Studies, site: SiteModels, has_own_list: bool) -> dict[str, Task]:
+    def organs_of(method: str) -> dict[str, int]:
+        """Those of the site's structures that it finds on some modality."""
+        models, kinds = site.current(), AUTOMATIC[method].kinds[:1]
+        known = [
+            organ for kind in kinds for modality in MODALITIES for organ in models.organs(kind, modality)
+        ]
+        offered = studies.labels() if has_own_list or not kinds else known
+        names = dict.fromkeys(name for name in offered if not kinds or find_name(name, known))
+        return {name: value for value, name in enumerate(names, 1)}
+
+    labels, fills = studies.labels, studies.db.folder / "fills"
+    tasks: dict[str, Task] = {name: AutoTask(name, partial(organs_of, name)) for name in AUTOMATIC}
+    tasks |= {name: ClickTask(name, labels) for name in CLICKED}
+    return tasks | {name: FillTask(name, labels, fills) for name, method in FILLED.items() if method.kinds}
 
 
 def _fills(filled: Interpolated) -> list[Asked]:

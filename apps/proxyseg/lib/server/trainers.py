@@ -8,16 +8,9 @@ from statistics import fmean
 
 from proxyseg.lib.api.kinds import KINDS
 from proxyseg.lib.learning.coach import Coach
+from proxyseg.lib.server.offers import STRATEGIES
 from proxyseg.lib.workspace.registry import in_words
 
-# Each is a description, and an SQL order over the unlabelled scans. Unscored ones come last.
-STRATEGIES = {
-    "useful": ("The scan that the models would learn most from", "usefulness DESC, shuffle"),
-    "uncertain": ("The scan that the model is least sure of", "uncertainty DESC, shuffle"),
-    "unlike": ("The scan that is least like the labelled ones", "novelty DESC, shuffle"),
-    "random": ("A scan at random", "shuffle"),
-    "first": ("The first scan by id", "id"),
-}
 SCORING = {"usefulness": "Uncertainty, and distance from the labelled scans"}
 
 

@@ -8,6 +8,7 @@ from monailabel.interfaces.tasks.batch_infer import BatchInferImageType
 from monailabel.utils.async_tasks.task import AsyncTask
 
 from proxyseg.lib.errors import NotFoundError
+from proxyseg.lib.server import offers
 from proxyseg.lib.server.pages import home_page
 from proxyseg.lib.server.routes.common import AccountName, App, Params, author
 
@@ -36,7 +37,9 @@ def info(app: App) -> dict:
 @router.post("/activelearning/{strategy}")
 def next_sample(app: App, account: AccountName, strategy: str, params: Params = None) -> dict:
     app.upkeep.want_listing()
-    return app.next_sample({"strategy": strategy, "client_id": author(account, params or {})})
+    if sample := offers.next_sample(app.datastore(), author(account, params or {}), strategy):
+        app.warm(sample["id"])
+    return sample
 
 
 @router.post("/batch/infer/{model}")

@@ -17,6 +17,7 @@ from proxyseg.lib.imaging.files.reader import read_scan
 from proxyseg.lib.imaging.files.writer import write_labels
 from proxyseg.lib.imaging.volume import Volume
 from proxyseg.lib.server.app import PREDICTED, ProxySegApp
+from proxyseg.lib.server.ids import resolve
 from proxyseg.lib.server.routes.common import (
     AccountName,
     App,
@@ -66,7 +67,7 @@ def infer(
             scan = read_scan(receive(file, scratch, "image")).as_modality(modality)
             opened = OpenScan(scan, app.site.current(), app.scans.atlases)
         elif image:
-            image, is_upright = app.resolve(image)
+            image, is_upright = resolve(app.library.catalogue, image)
             opened = app.open(image, modality, task.is_prompted)
             opened = opened.upright() if is_upright else opened
             app.coach.later(app.library.catalogue.hold, image, author(account, given))

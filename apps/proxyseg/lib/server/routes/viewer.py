@@ -20,6 +20,7 @@ from proxyseg.lib.imaging.labels import Labels
 from proxyseg.lib.imaging.organs import find_name
 from proxyseg.lib.imaging.region import EMPTY
 from proxyseg.lib.server.app import ProxySegApp
+from proxyseg.lib.server.offers import offer, resume
 from proxyseg.lib.server.routes.common import AccountName, App, Scratch, author, receive
 from proxyseg.lib.server.sheet import Sheet, entry, sparing
 from proxyseg.lib.server.tasks import Job
@@ -36,7 +37,7 @@ def open_viewer(app: App, account: AccountName, image: str = "", study: str = ""
     """The named scan, a study's first, or else the annotator's next."""
     app.upkeep.want_listing()
     catalogue = app.library.catalogue
-    image = image or (catalogue.in_study(study) if study else app.resume(author(account, {})))
+    image = image or (catalogue.in_study(study) if study else resume(app.datastore(), author(account, {})))
     if not image:
         return RedirectResponse("../docs", 303)
     uid = app.library.find(image)["view_uid"]
@@ -54,7 +55,7 @@ def cases(app: App, containing: str = "") -> list[dict]:
 @router.post("/next")
 def next_case(app: App, account: AccountName, image: str = "") -> dict:
     app.upkeep.want_listing()
-    offered = app.offer("useful", author(account, {}))
+    offered = offer(app.datastore(), author(account, {}))
     return {"id": offered if offered != image else None}
 
 
