@@ -28,6 +28,7 @@ class Models:
         self.base, self.site = folder, dict(site or {})
         self._folders = {kind: (folder if folder and kind in own else SHIPPED) / kind for kind in KINDS}
         self._loaded: dict[Path, Model] = {}
+        self._organs: dict[Slot, tuple[str, ...]] = {}
 
     def folder(self, kind: str, modality: str) -> Path:
         return self.site.get((kind, modality), self._folders[kind])
@@ -44,8 +45,10 @@ class Models:
 
     def organs(self, kind: str, modality: str) -> tuple[str, ...]:
         """Without loading any weights."""
-        plan = read_plan(self.folder(kind, modality), KINDS[kind].plan)
-        return plan.organs if plan.modality == modality else ()
+        if (kind, modality) not in self._organs:
+            plan = read_plan(self.folder(kind, modality), KINDS[kind].plan)
+            self._organs[kind, modality] = plan.organs if plan.modality == modality else ()
+        return self._organs[kind, modality]
 
     def with_model(self, kind: str, modality: str, folder: Path) -> "Models":
         return Models(self.base, self.site | {(kind, modality): folder})
