@@ -15,6 +15,7 @@ from monailabel.client import MONAILabelClient
 from monailabel.client.client import MONAILabelClientException
 
 import proxyseg
+from harness import Server
 from proxyseg.lib.imaging.geometry import Grid
 from support import (
     block,
@@ -220,14 +221,18 @@ def test_a_monai_label_folders_labels_open(server, studies, tmp_path):
     assert {"image/old.nii", "label/old.seg.nrrd", "metadata.json"} <= set(archive.namelist())
 
 
-def test_next_sample_goes_round_the_unlabelled_scans(server, studies, client, image, tmp_path):
-    for seed in (1, 2):
-        save(studies / f"waiting{seed}.nii", (scan := tiny_scan(seed)).voxels, scan.grid)
-    submit(server, image, save(tmp_path / "label.nii", TWO, GRID)).raise_for_status()
-    waiting = [name for name, each in listing(server)["objects"].items() if "final" not in each["labels"]]
-    samples = [client.next_sample("random", {}) for _ in waiting]
-    # Some that are waiting are held by the annotators of other tests.
-    assert {"waiting1", "waiting2"} <= {sample["id"] for sample in samples} <= set(waiting) - {image}
+def test_next_sample_goes_round_the_unlabelled_scans(tmp_path):
+    """On a server of its own, since other tests' annotators hold scans on the shared one."""
+    studies = tmp_path / "studies"
+    for seed, name in enumerate(("done", "one/ct", "two/ct")):
+        save(studies / f"{name}.nii", tiny_scan(seed).voxels, GRID)
+    write_series(TINY, studies / "series")
+    with Server(studies) as server:
+        client = MONAILabelClient(server.url, str(tmp_path), "first")
+        submit(server, "done", save(tmp_path / "label.nii", TWO, GRID)).raise_for_status()
+        samples = [client.next_sample("random", {}) for _ in range(6)]
+    ids = [sample["id"] for sample in samples]
+    assert sorted(ids[:3]) == ["one/ct", "series", "two/ct"] and ids[3:] == ids[:3]
     assert all(SimpleITK.ReadImage(sample["path"]).GetDimension() == 3 for sample in samples)
 
 
