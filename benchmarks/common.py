@@ -11,6 +11,7 @@ import torch
 from monai.networks.nets import DynUNet
 
 from proxyseg.lib.engine.device import best_device, has_bfloat16
+from proxyseg.lib.imaging.files import nifti
 from proxyseg.lib.imaging.files.dataset import read_dataset
 from proxyseg.lib.imaging.geometry import Grid
 from proxyseg.lib.imaging.volume import Volume
@@ -58,6 +59,13 @@ def with_slices(scan, count):
             k % 1
         )
     return Volume(voxels, Grid(voxels.shape, scan.grid.affine @ np.diag([1, 1, ratio, 1]))), ratio
+
+
+def write_with_slices(scan, count, path):
+    """Returns the new grid."""
+    sized, _ = with_slices(scan, count)
+    nifti.write_array(sized.voxels, sized.grid, path)
+    return sized.grid
 
 
 def print_machine():

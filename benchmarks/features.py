@@ -1,9 +1,14 @@
-"""Every feature's time through HTTP, the command line and Python, on scans of several sizes."""
+"""Every feature's time through HTTP, the command line and Python, on scans of several sizes.
+
+Where there is bfloat16, it all runs a second time in float32.
+"""
 
 import json
 import os
 import shutil
 import subprocess
+import sys
+import time
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,12 +23,12 @@ from common import (
     print_machine,
     print_markdown,
     timed,
-    with_slices,
+    write_with_slices,
 )
-from harness import BIN, Server
+from harness import BIN, Server, memory_gb
 from proxyseg.lib.api.methods import AUTOMATIC, CLICKED
+from proxyseg.lib.engine.device import FLOAT32_SWITCH, best_device, has_bfloat16
 from proxyseg.lib.imaging.drawing import on_slices
-from proxyseg.lib.imaging.files import nifti
 from proxyseg.lib.imaging.files.dataset import read_dataset
 from proxyseg.lib.imaging.labels import Labels
 from proxyseg.lib.learning.annotator import drawn_slices
@@ -77,8 +82,15 @@ class Subject:
 
 
 def run_command(*words):
-    command = [BIN / "proxyseg", *map(str, words)]
-    return timed(partial(subprocess.run, command, stdout=subprocess.DEVNULL, check=True))
+    """Its seconds and peak gigabytes. The kernel's own account would count this process's memory too."""
+    started, peak = time.perf_counter(), 0
+    with subprocess.Popen([BIN / "proxyseg", *map(str, words)], stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            peak = max(peak, memory_gb(process.pid))
+            time.sleep(0.01)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return time.perf_counter() - started, peak
 
 
 def measure(subject, method, server, studies):
@@ -91,7 +103,7 @@ def measure(subject, method, server, studies):
         cold,
         warm,
         python,
-        run_command(*subject.command(method), "--workspace", studies, "-o", studies.parent / "out.nii.gz"),
+        *run_command(*subject.command(method), "--workspace", studies, "-o", studies.parent / "out.nii.gz"),
     )
 
 
@@ -107,8 +119,7 @@ if __name__ == "__main__":
         os.environ["XDG_CACHE_HOME"] = folder
         scan, _ = chosen_cases(options)[-1].read()
         for count in options.slices:
-            sized, _ = with_slices(scan, count)
-            nifti.write_array(sized.voxels, sized.grid, studies / f"{count} slices.nii.gz")
+            write_with_slices(scan, count, studies / f"{count} slices.nii.gz")
         paths = [studies / f"{count} slices.nii.gz" for count in options.slices]
         paths += [shutil.copytree(options.dicom, studies / "DICOM")] if options.dicom else []
         with Server(studies, own_command=True) as server:
@@ -134,7 +145,12 @@ if __name__ == "__main__":
                             f"{peer / seconds[0]:.1f}",
                         ]
                     )
-    heads = ["HTTP, unread (s)", "HTTP, again (s)", "Python (s)", "Command (s)"]
+            server_gb = server.memory_gb()
+    heads = ["HTTP, unread (s)", "HTTP, again (s)", "Python (s)", "Command (s)", "Its peak (GB)"]
     print_markdown([["Method", "Scan", *heads, f"Unread, times DeepEdit ({peer:.1f} s)"], *rows])
-    print(f"`proxyseg --help`: {run_command('--help'):.2f} s.")
-    print(f"The server answers in {server.start_seconds:.1f} s.")
+    print(f"`proxyseg --help`: {run_command('--help')[0]:.2f} s.")
+    print(
+        f"The server answers in {server.start_seconds:.1f} s, and peaks at {server_gb:.1f} GB.\n", flush=True
+    )
+    if has_bfloat16(best_device()):
+        subprocess.run([sys.executable, *sys.argv], env=os.environ | {FLOAT32_SWITCH: "1"}, check=True)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -19,6 +20,14 @@ BIN = Path(sys.executable).parent
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def memory_gb(pid, peak=True):
+    """The peak is known on Linux only."""
+    status = Path(f"/proc/{pid}/status")
+    if peak and status.exists() and (found := re.search(r"VmHWM:\s*(\d+)", status.read_text())):
+        return int(found[1]) * 1024 / 1e9
+    return psutil.Process(pid).memory_info().rss / 1e9
 
 
 class Process:
@@ -58,11 +67,7 @@ class Process:
         return os.pread(self.output.fileno(), size, 0).decode(errors="replace")
 
     def memory_gb(self, peak=True):
-        """The peak is known on Linux only."""
-        status = Path(f"/proc/{self.process.pid}/status")
-        if peak and status.exists():
-            return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
-        return psutil.Process(self.process.pid).memory_info().rss / 1e9
+        return memory_gb(self.process.pid, peak)
 
 
 class Server(Process):

@@ -19,7 +19,7 @@ from common import (
     print_machine,
     print_markdown,
     timed,
-    with_slices,
+    write_with_slices,
 )
 from harness import Server
 from proxyseg.lib.api.filling import Filling
@@ -133,12 +133,11 @@ def speed(cases):
         requests = []
         for case in cases:
             scan, truth = case.read()
-            usual, _ = with_slices(scan, 150)
-            nifti.write_array(usual.voxels, usual.grid, studies / f"{case.name}.nii.gz")
+            grid = write_with_slices(scan, 150, studies / f"{case.name}.nii.gz")
             for organ in TIMED_ORGANS:
-                region = truth.onto(usual.grid).regions[organ]
-                sparse = on_slices(region, drawn_slices(region)).dense(usual.grid.shape).astype(np.uint8)
-                nifti.write_array(sparse, usual.grid, path := Path(scratch, f"{case.name}-{organ}.nii.gz"))
+                region = truth.onto(grid).regions[organ]
+                sparse = on_slices(region, drawn_slices(region)).dense(grid.shape).astype(np.uint8)
+                nifti.write_array(sparse, grid, path := Path(scratch, f"{case.name}-{organ}.nii.gz"))
                 params = {"label_info": [{"name": organ, "id": 1}], "selected_label_name": organ}
                 requests.append((case.name, params, str(path)))
         with Server(studies) as server:

@@ -9,14 +9,21 @@ import torch
 from monai import metrics
 
 import proxyseg
-from common import chosen_cases, median_seconds, parser_for, print_machine, print_markdown, timed, with_slices
-from proxyseg.lib.imaging.files import nifti
+from common import (
+    chosen_cases,
+    median_seconds,
+    parser_for,
+    print_machine,
+    print_markdown,
+    timed,
+    write_with_slices,
+)
+from proxyseg.lib.engine.findings import SOLID_ORGANS
 from proxyseg.lib.measure.comparison import Comparison, compare_case
 from proxyseg.lib.measure.features import FEATURES
 from proxyseg.lib.measure.overlap import TOLERANCE_MM, surface_metrics
 from proxyseg.lib.measure.tables import agreement_table, marked, metrics_table, shown
 
-SOLID = ("liver", "spleen", "kidney_right", "kidney_left")
 COHORT = 24
 
 
@@ -24,16 +31,16 @@ def agreement(cases):
     compared = {}
     for case in cases:
         scan, truth = case.read()
-        compared[case.name] = compare_case(proxyseg.segment(scan), truth, scan, SOLID)
+        compared[case.name] = compare_case(proxyseg.segment(scan), truth, scan, SOLID_ORGANS)
     comparison = Comparison(compared)
     print_markdown(metrics_table(comparison.means))
     print_markdown(agreement_table(comparison, ["volume_ml"]))
     figures = comparison.agreement
     rows = [
-        [marked(feature), *(shown(figures[organ][feature]["icc"]) for organ in SOLID)]
+        [marked(feature), *(shown(figures[organ][feature]["icc"]) for organ in SOLID_ORGANS)]
         for feature in FEATURES[1:]
     ]
-    print_markdown([["ICC", *SOLID], *rows])
+    print_markdown([["ICC", *SOLID_ORGANS], *rows])
 
 
 def monai_surface(predicted, truth, spacing):
@@ -48,7 +55,7 @@ def speed(case):
     scan, truth = case.read()
     predicted = proxyseg.segment(scan)
     ours = theirs = 0
-    for organ in SOLID:
+    for organ in SOLID_ORGANS:
         ours += timed(
             lambda organ=organ: surface_metrics(
                 predicted.regions[organ], truth.regions[organ], scan.grid, TOLERANCE_MM
@@ -67,8 +74,7 @@ def speed(case):
 
 def throughput(cases, scratch):
     for number, case in enumerate(cases):
-        usual, _ = with_slices(case.read()[0], 150)
-        nifti.write_array(usual.voxels, usual.grid, scratch / f"{number}.nii.gz")
+        write_with_slices(case.read()[0], 150, scratch / f"{number}.nii.gz")
     memory = []
     for count in (COHORT // 3, COHORT):
         lines = (f"{number},{number % len(cases)}.nii.gz" for number in range(count))

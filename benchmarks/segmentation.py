@@ -18,16 +18,15 @@ from common import (
     print_machine,
     print_markdown,
     timed,
-    with_slices,
+    write_with_slices,
 )
 from harness import Server
 from protocols import NO_CONTRAST, OTHER_HOSPITALS, perturbed
-from proxyseg.lib.imaging.files import nifti
+from proxyseg.lib.engine.findings import SOLID_ORGANS
 from proxyseg.lib.imaging.region import Region
 from proxyseg.lib.measure.overlap import dice
 
-SOLID = ("liver", "spleen", "kidney_right", "kidney_left")
-CLICKED = (*SOLID, "stomach")
+CLICKED = (*SOLID_ORGANS, "stomach")
 FIRST_CLICKS = 3
 
 
@@ -80,7 +79,7 @@ def accuracy(cases, unenhanced):
     print_markdown([["Dice", *organs, "mean"], *rows])
 
     def pair(row):
-        return ", ".join(f"{mean(scores[row], [organ]):.3f}" for organ in SOLID[:2])
+        return ", ".join(f"{mean(scores[row], [organ]):.3f}" for organ in SOLID_ORGANS[:2])
 
     real = scores.get("auto, real scans without contrast")
     return [
@@ -89,12 +88,22 @@ def accuracy(cases, unenhanced):
         ["One click: liver, spleen", pair("1 click"), "0.95, 0.93", "0.97, 0.96"],
         [
             "`auto`, solid organs: worst stand-in for other hospitals",
-            min(mean(scores[f"auto, {name}"], SOLID) for name in OTHER_HOSPITALS),
+            min(mean(scores[f"auto, {name}"], SOLID_ORGANS) for name in OTHER_HOSPITALS),
             0.90,
             0.95,
         ],
-        ["`auto`, solid organs: contrast removed", mean(scores["auto, contrast removed"], SOLID), 0.85, 0.95],
-        ["`auto`, solid organs: real scans without contrast", mean(real, SOLID) if real else "-", 0.85, 0.95],
+        [
+            "`auto`, solid organs: contrast removed",
+            mean(scores["auto, contrast removed"], SOLID_ORGANS),
+            0.85,
+            0.95,
+        ],
+        [
+            "`auto`, solid organs: real scans without contrast",
+            mean(real, SOLID_ORGANS) if real else "-",
+            0.85,
+            0.95,
+        ],
         ["One click, solid organs and stomach", mean(scores["1 click"], CLICKED), 0.88, 0.92],
         ["Five clicks, solid organs and stomach", mean(scores["5 clicks"], CLICKED), 0.91, 0.95],
     ]
@@ -108,9 +117,8 @@ def speed(cases):
         truths = {}
         for case in cases:
             scan, truth = case.read()
-            usual, _ = with_slices(scan, 150)
-            nifti.write_array(usual.voxels, usual.grid, studies / f"{case.name}.nii.gz")
-            truths[case.name] = truth.onto(usual.grid)
+            grid = write_with_slices(scan, 150, studies / f"{case.name}.nii.gz")
+            truths[case.name] = truth.onto(grid)
         shutil.copy(studies / f"{case.name}.nii.gz", studies / "warm-up.nii.gz")
         with Server(studies) as server:
             client = MONAILabelClient(server.url, scratch)

@@ -6,13 +6,10 @@ from scipy import ndimage
 
 import proxyseg
 from proxyseg import InputError
-from proxyseg.lib.api.models import SHIPPED
-from proxyseg.lib.engine.models import load_model
 from proxyseg.lib.imaging.geometry import Grid
 from proxyseg.lib.imaging.volume import Volume
 from proxyseg.lib.methods.auto import predict
 from proxyseg.lib.methods.auto.cleanup import keep_plausible
-from proxyseg.lib.methods.auto.plan import Plan
 from support import ORIENTATIONS, cli, dice, itk_array, reoriented, restored, write_series
 
 LARGE = ("liver", "spleen", "kidney_right", "kidney_left")
@@ -87,15 +84,6 @@ def test_air_holds_no_organ(scan):
 def test_slabs_agree_with_one_pass(opened, scan, monkeypatch):
     monkeypatch.setattr(predict, "SLAB_VOXELS", 400_000)
     assert_large_organs(proxyseg.segment(scan), opened.segment().__getitem__, 0.98)
-
-
-@pytest.mark.skipif(not torch.ops.mkldnn._is_mkldnn_bf16_supported(), reason="this CPU cannot run bfloat16")
-def test_bfloat16_agrees_with_float32(scan):
-    results = [
-        predict.segment_organs(scan, load_model(SHIPPED / "segmenter", Plan, each))
-        for each in (torch.float32, torch.bfloat16)
-    ]
-    assert min(dice(*(each[name].dense(scan.grid.shape) for each in results)) for name in LARGE) > 0.99
 
 
 def test_a_stray_piece_goes_to_the_organ_around_it():

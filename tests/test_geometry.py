@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from hypothesis import given, strategies
@@ -65,6 +67,18 @@ def test_resampling_keeps_a_ramp_in_place(rng):
         return (np.moveaxis(np.indices(lattice.shape), 0, -1) * lattice.spacing + lattice.origin).sum(-1)
 
     assert resample(ramp(source), source, target).numpy() == pytest.approx(ramp(target), abs=0.3)
+
+
+@given(seeds)
+def test_thin_slices_and_wide_planes_resample_as_their_parts_do(rng):
+    source = Lattice((90, 70, 80), np.array((rng.uniform(0.3, 2), 1, 1)), np.zeros(3))
+    target = Lattice.around(source.centre + rng.normal(0, 9, 3), (30, 60, 55), rng.uniform(1, 3, 3))
+    voxels = rng.normal(0, 200, source.shape).astype(np.int16)
+    in_plane = Lattice((90, 60, 55), np.r_[source.spacing[0], target.spacing[1:]], target.origin * (0, 1, 1))
+    with patch("proxyseg.lib.imaging.resample.SLAB_VOXELS", 20_000):
+        at_once = resample(voxels, source, target, (-100, 300))
+    stepwise = resample(resample((voxels.clip(-100, 300) + 100) / 400, source, in_plane), in_plane, target)
+    assert np.abs((at_once - stepwise).numpy()).max() < 1e-4
 
 
 def test_uneven_slices_weigh_by_their_thickness():

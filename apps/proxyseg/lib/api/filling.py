@@ -101,33 +101,48 @@ class Filling:
     def _structure(
         self, name: str, current: Region, others: Region, scribbles: Scribbles, guessed: bool
     ) -> tuple[Region, Filled | None]:
-        scan = self.opened.scan
         if not current:
-            clicked = ClickSession(self.opened.refiner, self.opened.prepare_clicks(), scribbles.as_clicks())
-            found, strokes = clicked.segment(name).region, Drawing.find(scribbles.inside)
-            # Rough strokes ask for the structure under them. Those that cover it are drawn slices.
-            if 2 * scribbles.inside.size < on_slices(strokes.turned(found), strokes.slices).size:
+            if (found := self._under_strokes(name, scribbles)) is not None:
                 return self._finished(found, current, others, scribbles), None
             current = scribbles.inside
+        drawing = self._drawing(name, current, others, scribbles)
+        automatic = self._automatic(name, drawing, guessed)
+        estimator = FILLED[self.method].run(self.opened, automatic)
+        filled = fill(self.opened.scan, drawing, estimator, automatic, self.extend)
+        region = self._finished(self._corrected(filled, scribbles), current, others, scribbles)
+        region |= drawing.turned(drawing.region)
+        self._fills.remember(drawing, drawing.turned(region))
+        return region, filled
 
-        memory = FillMemory(self.memory or user_cache_path("proxyseg") / "fills", scan.fingerprint)
-        drawing = memory.recall(current, others | scribbles.inside | scribbles.outside) or Drawing.find(
-            current
+    @property
+    def _fills(self) -> FillMemory:
+        return FillMemory(self.memory or user_cache_path("proxyseg") / "fills", self.opened.scan.fingerprint)
+
+    def _under_strokes(self, name: str, scribbles: Scribbles) -> Region | None:
+        """Rough strokes ask for the structure under them. Those that cover it are drawn slices."""
+        clicked = ClickSession(self.opened.refiner, self.opened.prepare_clicks(), scribbles.as_clicks())
+        found, strokes = clicked.segment(name).region, Drawing.find(scribbles.inside)
+        are_rough = 2 * scribbles.inside.size < on_slices(strokes.turned(found), strokes.slices).size
+        return found if are_rough else None
+
+    def _drawing(self, name: str, current: Region, others: Region, scribbles: Scribbles) -> Drawing:
+        hidden = others | scribbles.inside | scribbles.outside
+        drawing = self._fills.recall(current, hidden) or Drawing.find(current)
+        drawing = scribbles.completing(
+            drawing.with_slices(self._empty_slices(drawing.axis)), self.opened.scan
         )
-        drawing = scribbles.completing(drawing.with_slices(self._empty_slices(drawing.axis)), scan)
         if not on_slices(drawing.region, drawing.slices):
             raise InputError(f"No slice of {name} is filled in. Paint the whole of it on a slice.")
-        automatic = self._automatic(name, drawing, guessed)
-        filled = fill(scan, drawing, FILLED[self.method].run(self.opened, automatic), automatic, self.extend)
+        return drawing
 
+    def _corrected(self, filled: Filled, scribbles: Scribbles) -> Region:
+        """The filled slices, canonical, once the strokes have acted on them."""
+        drawing = filled.drawing
         region = drawing.turned(filled.region | drawing.region)
         if scribbles:
             corrected = ClickSession(self.opened.refiner, {}, scribbles.as_clicks(region)).corrected(region)
             region = scribbles.in_their_gaps(corrected, region, drawing)
-        region = drawing.turned(on_slices(drawing.turned(region), filled.confidence))
-        region = self._finished(region, current, others, scribbles) | drawing.turned(drawing.region)
-        memory.remember(drawing, drawing.turned(region))
-        return region, filled
+        return drawing.turned(on_slices(drawing.turned(region), filled.confidence))
 
     def _finished(self, region: Region, current: Region, others: Region, scribbles: Scribbles) -> Region:
         if self.bounds is not None:

@@ -6,6 +6,7 @@ import platform
 
 import torch
 
+FLOAT32_SWITCH = "PROXYSEG_FLOAT32"
 # With huge pages for its large tensors, a pass over the body takes a twentieth of the page faults.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
@@ -18,6 +19,8 @@ def best_device() -> torch.device:
 
 def has_bfloat16(device: torch.device) -> bool:
     """Only native support counts: emulated bfloat16 is slower than float32."""
+    if os.environ.get(FLOAT32_SWITCH) == "1":
+        return False
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()

@@ -14,7 +14,7 @@ def normalised(conv: Convolution) -> list[nn.Module]:
 
 
 def conv_block(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Module:
-    return nn.Sequential(*normalised(nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)))
+    return nn.Sequential(*normalised(nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2, bias=False)))
 
 
 class SliceNetwork(nn.Module):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxyseg.lib.imaging.region import Box, Index, Region, box_shape, starts, widened
+from proxyseg.lib.imaging.region import Box, Index, Region, around, box_shape, starts
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +51,7 @@ class Lattice:
         return self.origin + self.spacing * voxel
 
     def near(self, voxel: Index, reach_mm: float) -> Box:
-        here = tuple(slice(at, at + 1) for at in voxel)
-        return widened(here, (reach_mm // self.spacing).astype(int), self.shape)
+        return around(voxel, (reach_mm // self.spacing).astype(int), self.shape)
 
     def ball(self, voxel: Index, radius_mm: float) -> Region:
         box = self.near(voxel, radius_mm)

@@ -43,6 +43,10 @@ def widened(box: Box, margin: int | np.ndarray, shape: Sequence[int]) -> Box:
     return tuple(map(slice, low.tolist(), high.tolist()))
 
 
+def around(voxel: Index, margin: int | np.ndarray, shape: Sequence[int]) -> Box:
+    return widened(tuple(slice(at, at + 1) for at in voxel), margin, shape)
+
+
 def enclosing(*boxes: Box) -> Box:
     sides = zip(*boxes, strict=True)
     return tuple(slice(min(s.start for s in side), max(s.stop for s in side)) for side in sides)
@@ -116,6 +120,10 @@ class Region:
         if result[there].size:
             result[there] = self.mask[shifted(there, np.subtract(starts(box), self.start))]
         return result
+
+    def slices_beyond(self) -> tuple[slice, slice]:
+        """Those below it, and those above."""
+        return slice(self.box[0].start), slice(self.box[0].stop, None)
 
     def deepest(self, spacing: np.ndarray) -> Index:
         """The voxel that is furthest from the outline, to within about 3 mm."""

@@ -69,7 +69,8 @@ def _write_case(
     canonical, regions = scan.grid.canonical, {n: joined[n].region for n in values if n in case.organs}
     unknown = np.full(canonical.shape, len(regions) < len(values))
     for partial in (region for organ, region in regions.items() if case.organs[organ].partly):
-        unknown[: partial.box[0].start] = unknown[partial.box[0].stop :] = True
+        for beyond in partial.slices_beyond():
+            unknown[beyond] = True
     on_source = {organ: canonical.to_source(regions.get(organ, EMPTY)) for organ in values}
     labelmap = paint(on_source, values, scan.grid.shape)
     labelmap[canonical.to_source(Region.of(unknown)).dense(labelmap.shape) & (labelmap == 0)] = (

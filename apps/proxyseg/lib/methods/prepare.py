@@ -92,8 +92,8 @@ class Lesson:
         values = {name: value for value, name in enumerate(organs, 1) if name in self.organs}
         labelmap = paint({name: self.organs[name].region for name in values}, values, self.scan.lattice.shape)
         for partial in (self.organs[name].region for name in values if self.organs[name].partly):
-            for beyond in (labelmap[: partial.box[0].start], labelmap[partial.box[0].stop :]):
-                beyond[beyond == 0] = UNSURE
+            for beyond in partial.slices_beyond():
+                labelmap[beyond][labelmap[beyond] == 0] = UNSURE
         labelmap[self.ignored.box][self.ignored.mask] = IGNORE
         return labelmap
 

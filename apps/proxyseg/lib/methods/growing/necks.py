@@ -5,7 +5,7 @@ from edt import edt
 from scipy import ndimage
 from skimage.segmentation import watershed
 
-from proxyseg.lib.imaging.region import Index, bounding_box, widened
+from proxyseg.lib.imaging.region import Index, around, bounding_box
 from proxyseg.lib.methods.growing.tissue import Tissue
 
 # Anything thinner than twice this, or than this share of the structure, is left to the edge step.
@@ -22,9 +22,7 @@ def organ_core(
 ) -> tuple[np.ndarray, float]:
     """The inner part of the lobes that belong with the seed's, and how far inside it lies, in mm."""
     depth = edt(grown, spacing, parallel=2)
-    near = widened(
-        tuple(slice(at, at + 1) for at in seed), (SEED_REACH_MM // spacing).astype(int), grown.shape
-    )
+    near = around(seed, (SEED_REACH_MM // spacing).astype(int), grown.shape)
     inset = min(CORE_MM, CORE_SHARE * float(depth[near].max()))
     pieces, _ = ndimage.label(depth > inset)
     core = (pieces == pieces[near].flat[depth[near].argmax()]) & (pieces > 0)

@@ -5,7 +5,7 @@ from edt import edt
 from scipy import ndimage
 
 from proxyseg.lib.imaging.lattice import Lattice
-from proxyseg.lib.imaging.region import Box, Index, bounding_box, starts, widened
+from proxyseg.lib.imaging.region import Box, Index, around, bounding_box, starts, widened
 from proxyseg.lib.imaging.resample import resample
 from proxyseg.lib.methods.growing.necks import organ_core
 from proxyseg.lib.methods.growing.settings import Settings
@@ -21,10 +21,9 @@ SMOOTHING_MM = 2
 
 def tissue_at(image: np.ndarray, spacing: np.ndarray, seed: Index) -> Tissue:
     """From a block around the seed or, if the structure is too small to fill that, the part like the seed."""
-    here = tuple(slice(at, at + 1) for at in seed)
-    close = Tissue.of(image[widened(here, np.array((0, 2, 2)), image.shape)])
-    around = image[widened(here, (SAMPLE_MM // spacing).astype(int), image.shape)]
-    return Tissue.of(around[close.holds(around, 3 * close.spread)])
+    close = Tissue.of(image[around(seed, np.array((0, 2, 2)), image.shape)])
+    nearby = image[around(seed, (SAMPLE_MM // spacing).astype(int), image.shape)]
+    return Tissue.of(nearby[close.holds(nearby, 3 * close.spread)])
 
 
 def outline(image: np.ndarray, spacing: np.ndarray, seed: Index, settings: Settings) -> np.ndarray:
