@@ -1,5 +1,7 @@
 """The studies over DICOMweb, read with dicomweb-client."""
 
+import io
+
 import numpy as np
 import pydicom
 import pytest
@@ -10,9 +12,24 @@ from hypothesis import given
 import proxyseg
 from harness import Server
 from proxyseg.lib.imaging import runs
+from proxyseg.lib.imaging.files import dicom_stack
 from proxyseg.lib.imaging.region import Region
 from proxyseg.lib.imaging.volume import Volume
-from support import random_grid, random_mask, reoriented, save, seeds, store, tiny_scan, write_series
+from proxyseg.lib.server.dicomweb import instances
+from proxyseg.lib.server.dicomweb.search import search
+from support import (
+    random_grid,
+    random_mask,
+    reoriented,
+    save,
+    save_header,
+    seeds,
+    slice_headers,
+    store,
+    tiny_scan,
+    write_series,
+)
+from test_reading_dicom import CLEAN, SYNTAXES, enhanced, transcode
 
 
 @pytest.fixture
@@ -67,6 +84,53 @@ def test_dicom_is_served_as_it_is(web, server, series_folder):
         requests.post(root),
     ]
     assert [each.status_code for each in answers] == [404, 404, 400, 405]
+
+
+def test_an_enhanced_scan_is_served_with_its_functional_groups(web, server, studies):
+    whole = enhanced(CLEAN)
+    whole.PerFrameFunctionalGroupsSequence[3].private_block(0x21, "maker", True).add_new(1, "LO", "secret")
+    save_header(whole, studies / "enhanced" / "all")
+    requests.get(f"{server.url}/datastore/")
+    where = whole.StudyInstanceUID, whole.SeriesInstanceUID
+    (served,) = map(pydicom.Dataset.from_json, web.retrieve_series_metadata(*where))
+    whole.remove_private_tags()
+    for keyword in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
+        assert served.get(keyword) == whole.get(keyword)
+    frames = web.retrieve_instance_frames(*where, whole.SOPInstanceUID, list(range(1, 13)))
+    assert b"".join(frames) == whole.PixelData
+
+
+@pytest.mark.parametrize("syntax", SYNTAXES)
+def test_every_frame_together_costs_one_pass_over_the_file(syntax, monkeypatch, tmp_path):
+    path = transcode(save_header(whole := enhanced(CLEAN), tmp_path / "enhanced"), syntax)
+    (instance,) = instances.as_stored(proxyseg.read_scan(path))
+    decoded, parsed = [], []
+
+    def watch(owner, name, results):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, **k: results.append(real(*a, **k)) or results[-1])
+
+    watch(np, "fromfile", decoded)
+    watch(dicom_stack, "_decompress", decoded)
+    watch(pydicom, "dcmread", parsed)
+    assert b"".join(map(instance.frame, range(1, 13))) == whole.PixelData
+    assert sum(each.size for each in decoded) <= CLEAN.voxels.size and len(parsed) <= 1
+
+
+def test_a_bare_data_set_is_served_as_a_dicom_file(tmp_path):
+    for k, header in enumerate(slice_headers(CLEAN)):
+        header.is_little_endian = header.is_implicit_VR = True
+        header.save_as(tmp_path / str(k))
+    *_, last = instances.as_stored(proxyseg.read_scan(tmp_path))
+    served = pydicom.dcmread(io.BytesIO(last.file()))
+    assert served.PixelData == header.PixelData and served.file_meta.TransferSyntaxUID == last.syntax
+
+
+def test_a_search_knows_name_groups_and_wild_cards_in_codes():
+    found = [{"PatientName": "Sato^Ken=佐藤^健", "ModalitiesInStudy": "CT\\MR"}]
+    (study,) = search(found, {"PatientName": "Sato^Ken", "ModalitiesInStudy": "M*"})
+    assert study["00100010"]["Value"] == [{"Alphabetic": "Sato^Ken", "Ideographic": "佐藤^健"}]
+    assert not search(found, {"ModalitiesInStudy": "P*"})
 
 
 def test_an_archive_gets_the_query_and_the_accept_header(orthanc, tmp_path):

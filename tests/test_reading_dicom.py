@@ -17,6 +17,7 @@ from proxyseg.lib.imaging.volume import Volume
 from support import itk_array, random_grid, save_header, seeds, slice_headers, tiny_scan, write_series
 
 CLEAN = tiny_scan(shape=(12, 60, 64))
+SYNTAXES = (uid.ExplicitVRLittleEndian, uid.RLELossless, uid.DeflatedExplicitVRLittleEndian)
 
 
 def assert_clean(path, **options):
@@ -81,13 +82,28 @@ def test_signed_12_bit_values_with_junk_above_them(tmp_path):
     assert_clean(tmp_path)
 
 
-@pytest.mark.parametrize("compressed", [False, True])
-def test_enhanced_multi_frame_in_any_order(compressed, tmp_path):
-    path = save_header(enhanced(CLEAN), tmp_path / "enhanced")
-    if compressed:
-        (header := pydicom.dcmread(path)).compress(uid.RLELossless)
-        header.save_as(path)
-    assert_clean(path)
+@pytest.mark.parametrize("syntax", SYNTAXES)
+def test_enhanced_multi_frame_in_any_order(syntax, tmp_path):
+    assert_clean(transcode(save_header(enhanced(CLEAN), tmp_path / "enhanced"), syntax))
+
+
+def test_one_enhanced_file_for_each_slice(tmp_path):
+    for number in range(12):
+        part = enhanced(CLEAN)
+        part.SeriesInstanceUID, part.NumberOfFrames = "1.2.3", 1
+        part.PerFrameFunctionalGroupsSequence = [part.PerFrameFunctionalGroupsSequence[number]]
+        part.PixelData = np.frombuffer(part.PixelData, "<u2").reshape(12, -1)[number].tobytes()
+        save_header(part, tmp_path / str(number))
+    assert_clean(tmp_path / "5")
+
+
+def transcode(path, syntax):
+    header = pydicom.dcmread(path)
+    if syntax.is_compressed:
+        header.compress(syntax)
+    header.file_meta.TransferSyntaxUID, header.is_implicit_VR = syntax, False
+    header.save_as(path)
+    return path
 
 
 def enhanced(scan):

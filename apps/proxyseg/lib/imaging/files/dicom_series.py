@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pydicom
-from pydicom import Dataset
+from pydicom import Dataset, uid
 
 from proxyseg.lib.errors import InputError
 from proxyseg.lib.imaging.files.checks import (
@@ -39,7 +39,14 @@ def read_header(path: Path) -> Dataset | None:
             raise InputError(f"{path.name}: {truncated()}")
         return None
     try:
-        return pydicom.dcmread(str(path), defer_size=1 << 12, force=True)
+        header = pydicom.dcmread(str(path), defer_size=1 << 12, force=True)
+        if header.file_meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+            # pydicom puts the inflated bytes where the file's name was, so nothing can be deferred.
+            header = pydicom.dcmread(str(path), force=True)
+            header.filename = str(path)
+            if "PixelData" in header:
+                header.PixelData = b""
+        return header
     except Exception as error:  # pydicom lets almost any exception out of a damaged file
         raise InputError(f"{path.name}: {truncated()}") from error
 
@@ -71,7 +78,7 @@ def _headers_for(path: Path) -> list[Dataset]:
         raise InputError("This is not a NIfTI, NRRD, MetaImage or DICOM file.")
     if header.get("Modality") in NOT_SCANS:
         raise InputError(f"This is a DICOM {header.Modality} file, not a scan.")
-    if "PerFrameFunctionalGroupsSequence" in header:
+    if len(header.get("PerFrameFunctionalGroupsSequence", ())) > 1:
         return [header]
     series = header.get("SeriesInstanceUID")
     siblings = _headers(path.parent.iterdir(), path.parent)

@@ -1,5 +1,6 @@
 """DICOM frames: their place in the patient, their pixels, and the grid that they form."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import Any
 
 import numpy as np
 import pydicom
-from pydicom import Dataset, uid
+from pydicom import DataElement, Dataset, uid
+from pydicom.encaps import encapsulate, generate_pixel_data_frame
 from pydicom.tag import Tag
 from scipy import ndimage
 
@@ -73,27 +75,64 @@ class Frame:
         return float(self.value(group, "RescaleSlope", 1)), float(self.value(group, "RescaleIntercept", 0))
 
 
+class StoredPixels:
+    """A file's values before any rescale. Reading it a frame at a time costs one pass in all."""
+
+    def __init__(self, header: Dataset) -> None:
+        self.header, self.count = header, int(header.get("NumberOfFrames") or 1)
+        self.syntax = header.file_meta.get("TransferSyntaxUID", uid.ImplicitVRLittleEndian)
+
+    def read(self, number: int | None = None) -> np.ndarray:
+        """As (frames, rows, columns): all the frames, or the one with this number (from 0)."""
+        header = self.header
+        shape = (self.count if number is None else 1, header.Rows, header.Columns)
+        check_voxel_count(shape[1:] if header.BitsAllocated == 1 else shape)
+        try:
+            # Read past the header, which is kept and so must not come to hold the pixels.
+            element: Any = dict(header.items())[Tag("PixelData")]
+            if self.syntax in _PLAIN_SYNTAXES and element.value is None and header.BitsAllocated > 1:
+                kind = np.dtype(f"<{'i' if header.PixelRepresentation else 'u'}{header.BitsAllocated // 8}")
+                skipped = (number or 0) * header.Rows * header.Columns * kind.itemsize
+                pixels = np.fromfile(
+                    header.filename, kind, np.prod(shape), offset=element.value_tell + skipped
+                )
+            elif number is None or self.count == 1:
+                whole = self._file()
+                pixels = _decompress(whole) if self.syntax.is_compressed else whole.pixel_array
+            else:
+                frame = self._frames[number]
+                pixels = _decompress(frame) if self.syntax.is_compressed else frame
+            pixels = pixels.reshape(shape).astype(pixels.dtype.newbyteorder("="), copy=False)
+        except (RuntimeError, *DAMAGE) as error:
+            raise InputError(f"{Path(header.filename).name}: {truncated()}") from error
+        # Unused high bits may hold anything, and signed values need theirs filled.
+        spare = header.BitsAllocated - header.BitsStored
+        return pixels << spare >> spare if spare else pixels
+
+    def _file(self) -> Dataset:
+        whole = pydicom.dcmread(self.header.filename, force=True)
+        whole.file_meta.TransferSyntaxUID = self.syntax
+        return whole
+
+    @cached_property
+    def _frames(self) -> list:
+        """Arrays, or compressed data sets of one frame each."""
+        whole = self._file()
+        if not self.syntax.is_compressed:
+            return list(whole.pixel_array)
+        frames = []
+        for data in generate_pixel_data_frame(whole.PixelData, self.count):
+            frame = Dataset({whole[key].tag: whole[key] for key in _PIXEL_KEYWORDS if key in whole})
+            frame.add_new("NumberOfFrames", "IS", 1)
+            frame.add(DataElement("PixelData", "OB", encapsulate([data]), is_undefined_length=True))
+            # Saving changes the file meta, and frames are decoded on several threads.
+            frame.SOPInstanceUID, frame.file_meta = whole.SOPInstanceUID, deepcopy(whole.file_meta)
+            frames.append(frame)
+        return frames
+
+
 def stored_pixels(header: Dataset) -> np.ndarray:
-    """A file's (frames, rows, columns) values before any rescale."""
-    shape = (int(header.get("NumberOfFrames") or 1), header.Rows, header.Columns)
-    syntax = header.file_meta.get("TransferSyntaxUID", uid.ImplicitVRLittleEndian)
-    check_voxel_count(shape[1:] if header.BitsAllocated == 1 else shape)
-    try:
-        # Read past the header, which is kept and so must not come to hold the pixels.
-        element: Any = dict(header.items())[Tag("PixelData")]
-        if syntax in _PLAIN_SYNTAXES and element.value is None and header.BitsAllocated > 1:
-            kind = f"<{'i' if header.PixelRepresentation else 'u'}{header.BitsAllocated // 8}"
-            pixels = np.fromfile(header.filename, kind, np.prod(shape), offset=element.value_tell)
-        else:
-            whole = pydicom.dcmread(header.filename, force=True)
-            whole.file_meta.TransferSyntaxUID = syntax
-            pixels = _decompress(whole) if syntax.is_compressed else whole.pixel_array
-        pixels = pixels.reshape(shape).astype(pixels.dtype.newbyteorder("="), copy=False)
-    except (RuntimeError, *DAMAGE) as error:
-        raise InputError(f"{Path(header.filename).name}: {truncated()}") from error
-    # Unused high bits may hold anything, and signed values need theirs filled.
-    spare = header.BitsAllocated - header.BitsStored
-    return pixels << spare >> spare if spare else pixels
+    return StoredPixels(header).read()
 
 
 def _decompress(whole: Dataset) -> np.ndarray:

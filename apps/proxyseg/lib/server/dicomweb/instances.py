@@ -2,69 +2,98 @@
 
 import io
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
-from pydicom import Dataset, uid
+from pydicom import Dataset, dcmread, uid
 
 from proxyseg.lib.errors import NotFoundError
 from proxyseg.lib.imaging.files.as_dicom import PresentedSeries
-from proxyseg.lib.imaging.files.dicom_stack import stored_pixels
+from proxyseg.lib.imaging.files.checks import DAMAGE
+from proxyseg.lib.imaging.files.dicom_stack import StoredPixels
 from proxyseg.lib.imaging.volume import Volume
 
 BULK_KINDS = ("OB", "OW", "OF", "OD", "OL", "OV", "UN", "OB or OW")
-SOP_INSTANCE_UID = "00080018"
+FUNCTIONAL_GROUPS = 0x5200
 
 
 @dataclass(frozen=True)
 class Instance:
-    """`metadata` is DICOM's JSON. `frame` takes a number from 1, and gives uncompressed pixels."""
+    """`metadata` gives DICOM's JSON. `frame` takes a number from 1, and gives uncompressed pixels."""
 
-    metadata: dict
+    sop_uid: str
+    metadata: Callable[[], dict]
     file: Callable[[], bytes]
     frame: Callable[[int], bytes]
     syntax: str = uid.ExplicitVRLittleEndian
-
-    @property
-    def sop_uid(self) -> str:
-        return self.metadata[SOP_INSTANCE_UID]["Value"][0]
 
 
 def presented(series: PresentedSeries) -> Iterator[Instance]:
     shared = series.shared_attributes.to_json_dict()
 
+    def metadata(own: Dataset) -> dict:
+        return shared | own.to_json_dict()
+
     def file(k: int) -> bytes:
-        series.instance(k).save_as(stream := io.BytesIO(), write_like_original=False)
-        return stream.getvalue()
+        return _as_file(series.instance(k))
 
     def frame(k: int, number: int) -> bytes:
         _check_frame(number, 1)
         return series.pixels(k)
 
     for k in range(series.grid.shape[0]):
-        yield Instance(shared | series.own_attributes(k).to_json_dict(), partial(file, k), partial(frame, k))
+        own = series.own_attributes(k)
+        yield Instance(own.SOPInstanceUID, partial(metadata, own), partial(file, k), partial(frame, k))
 
 
 def as_stored(scan: Volume) -> Iterator[Instance]:
     for header in {id(frame.header): frame.header for frame in scan.frames}.values():
-        syntax = header.file_meta.get("TransferSyntaxUID", uid.ImplicitVRLittleEndian)
+        pixels = StoredPixels(header)
         yield Instance(
-            _metadata(header), Path(header.filename).read_bytes, partial(_stored_frame, header), syntax
+            str(header.SOPInstanceUID),
+            cache(partial(_metadata, header)),
+            partial(_stored_file, header, pixels.syntax),
+            partial(_stored_frame, pixels),
+            pixels.syntax,
         )
 
 
 def _metadata(header: Dataset) -> dict:
     """Without bulk data, whose reading would make the kept header hold the pixels."""
-    light = (tag for tag, _ in list(header.items()) if not tag.is_private and tag.group < 0x5000)
-    kept = Dataset({tag: header[tag] for tag in light if header[tag].VR not in BULK_KINDS})
-    return kept.to_json_dict(suppress_invalid_tags=True)
+    metadata: dict[str, dict] = {}
+    for tag in sorted(header.keys()):
+        if tag.is_private or (tag.group >= 0x5000 and tag.group != FUNCTIONAL_GROUPS):
+            continue
+        # A malformed value costs only its own attribute.
+        with suppress(*DAMAGE):
+            element = header[tag]
+            if element.VR == "SQ":
+                metadata[f"{tag:08X}"] = {"vr": "SQ", "Value": [_metadata(each) for each in element.value]}
+            elif element.VR not in BULK_KINDS:
+                metadata[f"{tag:08X}"] = element.to_json_dict(None, 0)
+    return metadata
 
 
-def _stored_frame(header: Dataset, number: int) -> bytes:
-    frames = stored_pixels(header)
-    _check_frame(number, len(frames))
-    return frames[number - 1].astype(frames.dtype.newbyteorder("<"), copy=False).tobytes()
+def _stored_file(header: Dataset, syntax: uid.UID) -> bytes:
+    if header.preamble:
+        return Path(header.filename).read_bytes()
+    # Clients refuse a bare data set.
+    whole = dcmread(header.filename, force=True)
+    whole.file_meta.TransferSyntaxUID = syntax
+    return _as_file(whole)
+
+
+def _as_file(whole: Dataset) -> bytes:
+    whole.save_as(stream := io.BytesIO(), write_like_original=False)
+    return stream.getvalue()
+
+
+def _stored_frame(pixels: StoredPixels, number: int) -> bytes:
+    _check_frame(number, pixels.count)
+    frame = pixels.read(number - 1)
+    return frame.astype(frame.dtype.newbyteorder("<"), copy=False).tobytes()
 
 
 def _check_frame(number: int, count: int) -> None:

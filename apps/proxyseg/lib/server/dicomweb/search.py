@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
+from itertools import product
 from sqlite3 import Row
 
 from pydicom.datadict import dictionary_VR, keyword_for_tag, tag_for_keyword
@@ -13,6 +14,7 @@ from proxyseg.lib.errors import InputError
 from proxyseg.lib.imaging.files.as_dicom import STUDY_KEYS, identity
 
 Attributes = dict[str, str]
+NAME_GROUPS = ("Alphabetic", "Ideographic", "Phonetic")
 
 
 def describe(scan: Row, upright: bool) -> Attributes:
@@ -66,9 +68,11 @@ def _matches(keyword: str, value: str, wanted: str) -> bool:
     if kind in ("DA", "TM") and "-" in wanted:
         low, _, high = wanted.partition("-")
         return bool(value) and low <= value and value[: len(high)] <= high
+    wanted = wanted.replace("[", "[[]")
     if kind in ("UI", "CS"):
-        return not set(re.split(r"[,\\]", wanted)).isdisjoint(value.split("\\")) or wanted == "*"
-    return fnmatchcase(value.casefold(), wanted.casefold().replace("[", "[[]"))
+        return any(fnmatchcase(*pair) for pair in product(value.split("\\"), re.split(r"[,\\]", wanted)))
+    spellings = [value, *value.split("=")] if kind == "PN" else [value]
+    return any(fnmatchcase(each.casefold(), wanted.casefold()) for each in spellings)
 
 
 def _element(keyword: str, value: str) -> dict:
@@ -76,7 +80,7 @@ def _element(keyword: str, value: str) -> dict:
     if not value or (kind in ("IS", "US") and not re.fullmatch(r"-?[0-9]+", value)):
         return {"vr": kind}
     values = (
-        [{"Alphabetic": value}]
+        [{group: name for group, name in zip(NAME_GROUPS, value.split("="), strict=False) if name}]
         if kind == "PN"
         else [int(value)]
         if kind in ("IS", "US")

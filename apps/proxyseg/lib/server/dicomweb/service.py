@@ -79,5 +79,6 @@ class DicomWeb:
 
 def summary(instance: Instance) -> Attributes:
     """What a search shows of it."""
-    present = (key for key in INSTANCE_KEYS if instance.metadata.get(key, {}).get("Value"))
-    return {keyword_for_tag(int(key, 16)): str(instance.metadata[key]["Value"][0]) for key in present}
+    metadata = instance.metadata()
+    present = (key for key in INSTANCE_KEYS if metadata.get(key, {}).get("Value"))
+    return {keyword_for_tag(int(key, 16)): str(metadata[key]["Value"][0]) for key in present}

@@ -53,7 +53,7 @@ def dicomweb(app: App, request: Request, path: str) -> Response:
         raise NotFoundError("There is no such instance.")
     chosen = [found[instance]] if instance else list(found.values())
     if what == "metadata":
-        return JSONResponse([each.metadata for each in chosen], media_type=DICOM_JSON)
+        return JSONResponse([each.metadata() for each in chosen], media_type=DICOM_JSON)
     if not what:
         return _multipart("application/dicom", ((each.syntax, each.file()) for each in chosen))
     if what.startswith("frames") and instance:
