@@ -36,7 +36,7 @@ from support import (
     tool,
     write_series,
 )
-from test_reading_dicom import enhanced
+from test_reading_dicom import enhanced, transcode
 
 TINY = tiny_scan()
 TWO = block(TINY.grid.shape, 1) + block(TINY.grid.shape, 2, start=6)
@@ -208,6 +208,81 @@ def test_dcmqi_reads_our_seg_exactly_with_the_right_codes(overlapping, dicom_sca
             image, SimpleITK.ReadImage(image_file), interpolator=SimpleITK.sitkNearestNeighbor
         )
         assert np.array_equal(SimpleITK.GetArrayFromImage(on_scan) > 0, overlapping[name])
+
+
+def assert_seg_round_trips(source, path):
+    scan = proxyseg.read_scan(source)
+    proxyseg.write_labels(labels_of(scan.grid, liver=TWO == 1), path, scan)
+    assert np.array_equal(proxyseg.read_labels(path, scan)["liver"], TWO == 1)
+    return pydicom.dcmread(path)
+
+
+def test_a_seg_of_an_enhanced_scan_that_states_its_geometry_for_each_frame(tmp_path):
+    whole = enhanced(TINY)
+    for groups in whole.PerFrameFunctionalGroupsSequence:
+        groups.update(whole.SharedFunctionalGroupsSequence[0])
+    whole.SharedFunctionalGroupsSequence = [pydicom.Dataset()]
+    assert_seg_round_trips(save_header(whole, tmp_path / "mr"), tmp_path / "seg.dcm")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "stated",
+    [{"LossyImageCompression": "01"}, {"PatientSex": "U"}, {"PatientBirthDate": "00000000"}],
+    ids=str,
+)
+def test_a_seg_repeats_what_a_lossy_or_anonymised_scan_states(stated, tmp_path):
+    seg = assert_seg_round_trips(write_series(TINY, tmp_path / "ct", **stated), tmp_path / "seg.dcm")
+    assert {keyword: seg.get(keyword) for keyword in stated} == stated
+
+
+def test_dcmqis_two_kidneys_differ_only_by_their_coded_side(tmp_path):
+    def code(value, meaning):
+        return {"CodeValue": value, "CodingSchemeDesignator": "SCT", "CodeMeaning": meaning}
+
+    segments = [
+        {
+            "labelID": value,
+            "SegmentAlgorithmType": "MANUAL",
+            "SegmentedPropertyCategoryCodeSequence": code("91723000", "Anatomical Structure"),
+            "SegmentedPropertyTypeCodeSequence": code("64033007", "Kidney"),
+            "SegmentedPropertyTypeModifierCodeSequence": side,
+        }
+        for value, side in enumerate((code("7771000", "Left"), code("24028007", "Right")), 1)
+    ]
+    (tmp_path / "meta.json").write_text(
+        json.dumps({"segmentAttributes": [segments], "SeriesNumber": "3", "InstanceNumber": "1"})
+    )
+    save(tmp_path / "two.nii", TWO, TINY.grid)
+    scan = write_series(TINY, tmp_path / "ct")
+    options = (
+        "--inputImageList two.nii --inputDICOMDirectory ct --inputMetadata meta.json --outputDICOM seg.dcm"
+    )
+    subprocess.run([BIN / "itkimage2segimage", *options.split()], cwd=tmp_path, check=True)
+    assert {each.SegmentLabel for each in pydicom.dcmread(tmp_path / "seg.dcm").SegmentSequence} == {"Kidney"}
+    read = proxyseg.read_labels(tmp_path / "seg.dcm", scan)
+    assert np.array_equal(read["kidney_left"], TWO == 1) and np.array_equal(read["kidney_right"], TWO == 2)
+
+
+@pytest.mark.parametrize("extension", [".dcm", ".rtstruct.dcm"])
+def test_deflated_labels(extension, overlapping, dicom_scan, tmp_path):
+    proxyseg.write_labels(overlapping, path := tmp_path / f"labels{extension}", dicom_scan)
+    read = proxyseg.read_labels(transcode(path, pydicom.uid.DeflatedExplicitVRLittleEndian), dicom_scan)
+    assert np.array_equal(read["liver"], overlapping["liver"])
+
+
+def test_voxel_centres_on_a_contours_path_are_inside(tmp_path):
+    scan = proxyseg.read_scan(write_series(TINY, tmp_path / "ct"))
+    proxyseg.write_labels(labels_of(scan.grid, liver=TWO == 1), path := tmp_path / "a.rtss.dcm", scan)
+    structures = pydicom.dcmread(path)
+    del structures.ROIContourSequence[0].ContourSequence[1:]
+    corners = scan.grid.to_world(np.array([(3, 2, 2), (3, 2, 8), (3, 8, 2)]))
+    contour = structures.ROIContourSequence[0].ContourSequence[0]
+    contour.ContourData, contour.NumberOfContourPoints = corners.round(2).ravel().tolist(), 3
+    structures.save_as(path)
+    k, j, i = np.indices(scan.grid.shape)
+    triangle = (k == 3) & (j >= 2) & (i >= 2) & (j + i <= 10)
+    assert np.array_equal(proxyseg.read_labels(path, scan)["liver"], triangle)
 
 
 def test_a_cropped_seg_with_shuffled_frames(overlapping, dicom_scan, tmp_path):

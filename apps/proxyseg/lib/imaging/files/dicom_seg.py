@@ -18,12 +18,16 @@ from proxyseg.lib.imaging.files.checks import check_voxel_count, truncated
 from proxyseg.lib.imaging.files.dicom_stack import POSITION_TOLERANCE_MM, Frame, stored_pixels
 from proxyseg.lib.imaging.geometry import Grid
 from proxyseg.lib.imaging.labels import Labels, split_labelmap
-from proxyseg.lib.imaging.organs import ORGANS, colour_of
+from proxyseg.lib.imaging.organs import ORGANS, colour_of, standard_name
 from proxyseg.lib.imaging.region import Region
 from proxyseg.lib.imaging.volume import Volume
 
 ANATOMICAL_STRUCTURE = Code("91723000", "SCT", "Anatomical Structure")
 ARTIFICIAL_INTELLIGENCE = Code("123110", "DCM", "Artificial Intelligence")
+# highdicom refuses what anonymisers leave in these, such as the sex "U", so they are copied past it.
+PARSED_BY_HIGHDICOM = ("PatientSex", "PatientBirthDate", "StudyDate", "StudyTime")
+# A lossy scan need not state these, but highdicom asks for them.
+LOSSY_DETAILS = ("LossyImageCompressionRatio", "LossyImageCompressionMethod")
 
 
 def read(header: Dataset, scan: Volume | None) -> Labels:
@@ -41,7 +45,7 @@ def read(header: Dataset, scan: Volume | None) -> Labels:
             planes[number].append(Region(tuple((corner + plane.start).tolist()), plane.mask))
     parts = (
         (
-            str(segment.get("SegmentLabel") or f"label_{segment.SegmentNumber}"),
+            _name(segment),
             Region.union(planes[segment.SegmentNumber]),
             common.algorithm_from(segment.get("SegmentAlgorithmType")),
         )
@@ -49,6 +53,17 @@ def read(header: Dataset, scan: Volume | None) -> Labels:
         if segment.SegmentNumber
     )
     return Labels.gather(grid, parts)
+
+
+def _name(segment: Dataset) -> str:
+    """Labels need not differ: both kidneys may be "Kidney", with their sides in codes."""
+    label = str(segment.get("SegmentLabel") or f"label_{segment.SegmentNumber}")
+    sided = (
+        f"{label} {modifier.get('CodeMeaning')}"
+        for kind in segment.get("SegmentedPropertyTypeCodeSequence", [])
+        for modifier in kind.get("SegmentedPropertyTypeModifierCodeSequence", [])
+    )
+    return next((name for name in sided if standard_name(name) in ORGANS), label)
 
 
 def _segments_by_frame(header: Dataset, frames: list[Frame]) -> Iterator[dict[int, Region]]:
@@ -103,12 +118,15 @@ def _own_grid(frames: list[Frame]) -> Grid:
 
 
 def write(labels: Labels, path: Path, scan: Volume | None) -> None:
-    sources = [_as_source(header) for header in common.source_headers(scan)]
+    headers = common.source_headers(scan)
+    sources = [_as_source(header) for header in headers]
     frames = scan.frames if scan else ()
     # A multi-frame source keeps its own frame order, and single frames are given in ours.
     multiframe = "PerFrameFunctionalGroupsSequence" in sources[0]
     if multiframe and len(sources) > 1:
         raise InputError("A SEG cannot be written for a scan split over multi-frame files. Write RTSTRUCT.")
+    if multiframe:
+        sources[0].add_new("SharedFunctionalGroupsSequence", "SQ", [_shared_geometry(frames[0])])
     planes = np.array([frame.number if multiframe else k for k, frame in enumerate(frames)])
     count = int(sources[0].NumberOfFrames) if multiframe else len(frames)
     if not multiframe:
@@ -134,6 +152,12 @@ def write(labels: Labels, path: Path, scan: Volume | None) -> None:
         device_serial_number="0",
         series_description="ProxySeg segmentation",
     )
+    for keyword in PARSED_BY_HIGHDICOM:
+        if keyword in headers[0]:
+            segmentation.add(headers[0][keyword])
+    for keyword in LOSSY_DETAILS:
+        if not segmentation.get(keyword):
+            segmentation.pop(keyword, None)
     segmentation.SpecificCharacterSet = common.UTF_8
     segmentation.ContentCreatorName = common.MANUFACTURER
     if labels.grid.slice_positions is None:
@@ -148,7 +172,9 @@ def _as_source(header: Dataset) -> Dataset:
     """A decoded copy, without pixels or private data, that has all that highdicom asks for."""
     tags = (tag for tag in header.keys() if not tag.is_private and tag.group < 0x6000)  # noqa: SIM118
     source = Dataset({tag: header[tag] for tag in tags})
-    for keyword in (*common.PATIENT_AND_STUDY, "SliceThickness"):
+    for keyword in PARSED_BY_HIGHDICOM:
+        source.pop(keyword, None)
+    for keyword in (*common.PATIENT_AND_STUDY, *LOSSY_DETAILS, "SliceThickness"):
         source.setdefault(keyword, None)
     if "PerFrameFunctionalGroupsSequence" not in source:
         source.pop("NumberOfFrames", None)
@@ -156,6 +182,19 @@ def _as_source(header: Dataset) -> Dataset:
         source.DeidentificationMethod = source.DeidentificationMethod or "Not stated by the source"
     source.decode()
     return source
+
+
+def _shared_geometry(frame: Frame) -> Dataset:
+    """highdicom looks only among the shared groups, and scanners may state these for each frame."""
+
+    def group(name: str, *keywords: str) -> list[Dataset]:
+        values = {keyword: frame.value(name, keyword) for keyword in keywords}
+        return [common.item(**{keyword: value for keyword, value in values.items() if value is not None})]
+
+    return common.item(
+        PlaneOrientationSequence=group("PlaneOrientationSequence", "ImageOrientationPatient"),
+        PixelMeasuresSequence=group("PixelMeasuresSequence", "PixelSpacing", "SliceThickness"),
+    )
 
 
 def _describe(number: int, name: str, labels: Labels) -> highdicom.seg.SegmentDescription:

@@ -1,4 +1,5 @@
-"""Radiotherapy structure sets. A voxel is inside if an odd number of contours surround its centre."""
+"""Radiotherapy structure sets. A voxel is inside if an odd number of contours surround its centre,
+or one is traced through it."""
 
 from collections import defaultdict
 from datetime import datetime
@@ -24,6 +25,8 @@ from proxyseg.lib.imaging.region import EMPTY, Region
 from proxyseg.lib.imaging.volume import Volume
 
 CONTOUR_DATA = Tag("ContourData")
+# In pixels; files round their coordinates to hundredths of a millimetre.
+ON_CENTRE = 0.02
 STUDY_SOP_CLASS = "1.2.840.10008.3.1.2.3.1"
 
 
@@ -90,7 +93,21 @@ def _fill(outlines: list[np.ndarray], rows: int, columns: int) -> np.ndarray:
     column = tail[:, 1] + (row - tail[:, 0]) * span[:, 1] / span[:, 0]
     crossings = np.zeros((rows, columns + 1), bool)
     np.logical_xor.at(crossings, (row, np.clip(np.ceil(column), 0, columns).astype(int)), True)
-    return np.logical_xor.accumulate(crossings, 1)[:, :-1]
+    inside = np.logical_xor.accumulate(crossings, 1)[:, :-1]
+    traced = _traced_centres(tails, heads)
+    inside[tuple(traced[((traced >= 0) & (traced < (rows, columns))).all(1)].T)] = True
+    return inside
+
+
+def _traced_centres(tails: np.ndarray, heads: np.ndarray) -> np.ndarray:
+    """The pixel centres on edges that run from one centre to another. DICOM counts the path as inside."""
+    ends = np.stack([tails, heads])
+    start, stop = np.rint(ends[:, (np.abs(ends - np.rint(ends)) < ON_CENTRE).all((0, 2))]).astype(int)
+    strides = np.gcd(*(stop - start).T).clip(1)
+    # The cap keeps a wild coordinate from filling the memory.
+    edge = np.repeat(np.arange(len(start)), strides.clip(max=1 << 12))
+    along = np.arange(len(edge)) - np.searchsorted(edge, edge)
+    return start[edge] + along[:, None] * ((stop - start) // strides[:, None])[edge]
 
 
 def write(labels: Labels, path: Path, scan: Volume | None) -> None:
