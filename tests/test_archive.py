@@ -73,6 +73,7 @@ def test_labels_can_go_back_as_rtstruct(orthanc, series, tmp_path):
     here.send_unsent()
     (structures,) = labels_in(orthanc, series, "RTSTRUCT")
     assert [roi.ROIName for roi in structures.StructureSetROISequence] == ["spleen", "kidney_left"]
+    assert not structures.file_meta.TransferSyntaxUID.is_implicit_VR
     elsewhere = Studies(orthanc.web, Workspace(tmp_path / "elsewhere"))
     assert np.array_equal(itk_array(elsewhere.db.folder / elsewhere.label(series, "final")["file"]), DRAWN)
 

@@ -17,6 +17,7 @@ import pydicom
 import requests
 from dicomweb_client import DICOMwebClient
 from pydicom import Dataset
+from pydicom.uid import ExplicitVRLittleEndian
 
 from proxyseg.lib.errors import ArchiveError, InputError
 from proxyseg.lib.imaging.files.checks import check_voxel_count
@@ -144,6 +145,8 @@ class Archive:
             f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, seed + part).int}" for part in ("series", "instance")
         )
         instance.file_meta.MediaStorageSOPInstanceUID = instance.SOPInstanceUID
+        # DICOMweb forbids implicit VR, in which an RTSTRUCT file is written.
+        instance.file_meta.TransferSyntaxUID, instance.is_implicit_VR = ExplicitVRLittleEndian, False
         instance.SeriesDescription = SUBMITTED
         instance.OperatorsName = version["author"].replace("\\", "/")[:64]
         saved = datetime.fromtimestamp(version["saved_at"], UTC)
