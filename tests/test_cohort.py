@@ -99,6 +99,17 @@ def test_killing_one_of_two_dask_workers_gives_the_same_table(scans, tmp_path):
     assert job.result().table.read_text() == proxyseg.cohort(scans, tmp_path / "local").table.read_text()
 
 
+def test_a_lost_scheduler_is_named(scans, tmp_path):
+    with (
+        ThreadPoolExecutor() as pool,
+        LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as cluster,
+    ):
+        job = pool.submit(proxyseg.cohort, scans, tmp_path / "out", scheduler=cluster.scheduler_address)
+        eventually(lambda: len(cluster.scheduler.tasks) == 2)
+    with pytest.raises(ConnectionError, match="same command again resumes"):
+        job.result()
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -85,6 +85,9 @@ def cohort(
             as_completed(jobs), "Scans", len(cases), initial=len(cases) - len(waiting), unit="scan"
         )
         for job in progress:
+            # Dask cancels every job when its scheduler goes.
+            if job.cancelled():
+                raise ConnectionError("The Dask scheduler was lost. The same command again resumes.")
             if error := job.exception():
                 cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
                 failures[jobs[job].scan.id] = cause
