@@ -1,11 +1,13 @@
 """Scans and labels in a studies folder, through a real server."""
 
+import hashlib
 import io
 import json
 import shutil
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +19,10 @@ from monailabel.client.client import MONAILabelClientException
 import proxyseg
 from harness import Server
 from proxyseg.lib.imaging.geometry import Grid
+from proxyseg.lib.server.datastore import StudiesDatastore
+from proxyseg.lib.server.offers import next_sample
+from proxyseg.lib.workspace.database import open_workspace
+from proxyseg.lib.workspace.studies import Studies
 from support import (
     block,
     cli,
@@ -234,6 +240,29 @@ def test_next_sample_goes_round_the_unlabelled_scans(tmp_path):
     ids = [sample["id"] for sample in samples]
     assert sorted(ids[:3]) == ["one/ct", "series", "two/ct"] and ids[3:] == ids[:3]
     assert all(SimpleITK.ReadImage(sample["path"]).GetDimension() == 3 for sample in samples)
+    # Slicer's download cache goes by name and checksum, and two of these have one name.
+    assert [sample["checksum"] for sample in samples] == [
+        f"SHA256:{hashlib.sha256(Path(sample['path']).read_bytes()).hexdigest()}" for sample in samples
+    ]
+
+
+def test_a_scan_whose_file_has_gone_is_passed_over(tmp_path):
+    files = [save(tmp_path / f"{name}.nii", TINY.voxels, GRID) for name in "ab"]
+    store = StudiesDatastore(Studies(str(tmp_path), open_workspace(str(tmp_path))))
+    store.refresh()
+    files[0].unlink()
+    assert next_sample(store, "ann", "first")["id"] == "b"
+
+
+def test_head_takes_the_stock_queries(server, studies, image, tmp_path):
+    def status(what, **query):
+        return requests.head(f"{server.url}/datastore/{what}", params={"image": image, **query}).status_code
+
+    digest = hashlib.sha256((studies / f"{image}.nii.gz").read_bytes()).hexdigest()
+    sums = (digest, f"SHA256:{digest}", f"MD5:{digest}", digest[1:])
+    assert [status("image", check_sum=each) for each in sums] == [200, 200, 404, 404]
+    submit(server, image, save(tmp_path / "label.nii", TWO, GRID)).raise_for_status()
+    assert [status("label", tag=tag) for tag in ("final", "original")] == [200, 404]
 
 
 def test_logs_name_nobody_and_the_workspace_is_private(server, studies):

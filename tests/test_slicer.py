@@ -1,5 +1,6 @@
 """3D Slicer's panels in the order of a day's work, replayed through the extension's own client library."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from monailabel.client.client import MONAILabelClient, MONAILabelClientException
 from harness import Server
 from proxyseg.lib.workspace.accounts import Accounts
 from proxyseg.lib.workspace.database import open_workspace
-from support import deepest, dice, itk_array, save
+from support import block, deepest, dice, itk_array, save, stored_label, tiny_scan
 
 # What MONAI Label's own routes take in their queries. Ours stand in for them, so a change must be seen.
 STOCK_ROUTES = {
@@ -72,12 +73,33 @@ def settings_of(task):
     return {key: value[0] if isinstance(value, list) else value for key, value in task["config"].items()}
 
 
+def test_a_volume_from_slicers_dicom_browser_can_be_submitted(server, tmp_path):
+    name, tiny, client = "2: ABD/PELVIS", tiny_scan(), MONAILabelClient(server.url, str(tmp_path))
+    file, drawn = str(save(tmp_path / "volume.nii.gz", tiny.voxels, tiny.grid)), block(tiny.grid.shape)
+    assert (
+        client.upload_image(file, name) == client.upload_image(file, name) == {"image": "2%3A ABD%2FPELVIS"}
+    )
+    assert itk_array(client.infer("auto", name, {"modality": "CT"})[0]).shape == drawn.shape
+    client.save_label(name, str(save(tmp_path / "label.nii.gz", drawn, tiny.grid)))
+    assert np.array_equal(itk_array(stored_label(server, "2%3A ABD%2FPELVIS", tmp_path)), drawn)
+    # The label that follows an upload must not land on another scan of that name.
+    other = str(save(tmp_path / "other.nii.gz", tiny_scan(1).voxels, tiny.grid))
+    for taken, status in ((name, "409"), ("ward/series", "400")):
+        with pytest.raises(MONAILabelClientException, match=f"Status: {status}"):
+            client.upload_image(other, taken)
+
+
 def test_a_day_in_slicer(image_file, scan, truth, tmp_path):
     (studies := tmp_path / "studies").mkdir()
     for number in range(4):
         save(studies / f"case{number}.nii.gz", scan.voxels + np.int16(number), scan.grid)
     Accounts(open_workspace(str(studies))).add("annotator", "a long password", False)
+    left, recent = (studies / ".proxyseg" / "sessions" / name for name in ("left", "recent"))
+    for upload in (left, recent):
+        upload.mkdir(parents=True)
+    os.utime(left, (0, 0))
     with Server(studies) as server:
+        assert recent.exists() and not left.exists(), "an earlier run's uploads expire too"
         client = MONAILabelClient(server.url, str(tmp_path), "user-xyz")
         assert client.auth_enabled()
         client.update_auth(token := client.auth_token("annotator", "a long password"))
@@ -115,11 +137,14 @@ def test_a_day_in_slicer(image_file, scan, truth, tmp_path):
             client.save_label(sample["id"], str(save(Path(file), labelmap, scan.grid)), "final", listed)
         assert client.next_sample("random", {}) == {} and client.info()["datastore"]["completed"] == 4
 
+        assert isinstance(info["trainers"]["segmenter"]["config"]["minutes"], float), "or 0.5 is refused"
         started = client.train_start("segmenter", settings_of(info["trainers"]["segmenter"]))
         assert started["status"] == client.train_status()["status"] == "RUNNING" and started["start_ts"]
         bar = next(iter(client.info()["train_stats"].values()))
         assert bar["epoch"] < bar["total_epochs"] and "total_time" not in bar
-        assert client.train_stop()["status"] == "STOPPED" and not client.train_status(check_if_running=True)
+        stopped = client.train_stop()
+        assert stopped["status"] == "STOPPED" and stopped["details"][-1]
+        assert not client.train_status(check_if_running=True)
 
         # The extension makes a new client for each request. A used one sends a stale content type here.
         client = MONAILabelClient(server.url, str(tmp_path), "user-xyz")

@@ -81,6 +81,17 @@ class ProxySegApp(MONAILabelApp):
     def _load_sessions(self, load: bool = False) -> Sessions:
         return Sessions(str(self.workspace.folder / "sessions"), settings.MONAI_LABEL_SESSION_EXPIRY)
 
+    def cleanup_sessions(self) -> None:
+        """The stock one does nothing until there is a new session, so an earlier run's would stay."""
+        sessions = self.sessions()
+        for folder in Path(sessions.store_path).glob("*"):
+            # Each use of a session rewrites a file in its folder.
+            with suppress(OSError):
+                used_at = max(each.stat().st_mtime for each in (folder, *folder.iterdir()))
+                if time.time() - used_at > sessions.expiry:
+                    sessions.remove_session(folder.name)
+        super().cleanup_sessions()
+
     def on_init_complete(self) -> None:
         from monailabel.app import app as server
 

@@ -1,5 +1,7 @@
 """Which case an annotator gets."""
 
+from monailabel.utils.others.generic import file_checksum
+
 from proxyseg.lib.errors import InputError, NotFoundError
 from proxyseg.lib.imaging.files.naming import case_name, extension_of
 from proxyseg.lib.server.datastore import StudiesDatastore
@@ -40,10 +42,16 @@ def next_sample(store: StudiesDatastore, annotator: str, strategy: str) -> dict:
             file = store.studies.client_file(image_id)
         except InputError:
             continue  # now listed as broken, so it is not offered again
+        try:
+            # Without it Slicer opens what it has cached under that name, even another patient's ct.nii.
+            checksum = file_checksum(file)
+        except OSError as error:
+            store.catalogue.set_problem(image_id, f"The file cannot be read ({error.strerror}).")
+            continue
         info = store.get_image_info(image_id)
         named = {"name": case_name(info["name"]) + extension_of(file.name), "path": str(file)}
         # OHIF's stock panel goes on to this study.
         row = store.catalogue.get(image_id)
         study = info.get("StudyInstanceUID") or describe(row, upright=False)["StudyInstanceUID"]
-        return info | named | {"id": image_id, "StudyInstanceUID": study}
+        return info | named | {"id": image_id, "checksum": checksum, "StudyInstanceUID": study}
     return {}

@@ -28,10 +28,11 @@ def learning_info(coach: Coach, minutes: float) -> dict:
                 "best_metric": fmean(s[1] for s in report["scores"].values()),
                 "summary": in_words(report),
             }
+    # Slicer reads an option back as the type that it was given, and an int would refuse "0.5".
+    config = {"minutes": float(minutes)}
     return {
         "trainers": {
-            name: {"description": kind.description, "config": {"minutes": minutes}}
-            for name, kind in KINDS.items()
+            name: {"description": kind.description, "config": config} for name, kind in KINDS.items()
         },
         "train_stats": stats,
         "strategies": {name: {"description": words} for name, (words, _) in STRATEGIES.items()},
@@ -50,7 +51,8 @@ def as_task(job: Row) -> dict:
         "request": {"model": kinds[0], "minutes": request["minutes"][kinds[0]]}
         if len(kinds) == 1
         else request,
-        "details": json.loads(job["details"]),
+        # Slicer's Stop button reads the last line, and fails if there is none.
+        "details": json.loads(job["details"]) or [job["status"]],
         **{key: f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M:%S}" for key, at in times.items() if at},
     }
 

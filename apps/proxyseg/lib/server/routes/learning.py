@@ -71,7 +71,6 @@ def stop_scoring(app: App) -> dict | None:
 
 
 def _minutes(app: ProxySegApp, params: dict) -> float:
-    """The clients' option tables send numbers as text."""
     given = params.get("minutes")
     with suppress(ValueError):
         if (

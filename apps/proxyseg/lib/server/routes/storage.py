@@ -11,6 +11,7 @@ from starlette.background import BackgroundTask
 
 from proxyseg.lib.errors import NotFoundError
 from proxyseg.lib.imaging.files.naming import case_name, extension_of
+from proxyseg.lib.server.ids import listed_id, upload_id
 from proxyseg.lib.server.routes.common import (
     AccountName,
     App,
@@ -56,11 +57,10 @@ def add_image(
     params: JsonField = "{}",
 ) -> dict:
     given = parse_object(params)
+    image = upload_id(app.library.catalogue, image or case_name(upload_name(file)))
     with app.turn:
         path = str(receive(file, scratch, "image"))
-        added = app.datastore().add_image(
-            image or case_name(upload_name(file)), path, given | {"user": author(account, given)}
-        )
+        added = app.datastore().add_image(image, path, given | {"user": author(account, given)})
     app.warm(added)
     return {"image": added}
 
@@ -80,7 +80,7 @@ def download_image(app: App, request: Request, image: str, check_sum: str = "") 
     algorithm, _, digest = check_sum.rpartition(":")
     if digest and (
         algorithm not in ("", "SHA256", "SHA512", "MD5")
-        or digest != file_checksum(path, algorithm or "SHA256")
+        or not file_checksum(path, algorithm or "SHA256").endswith(f":{digest}")
     ):
         raise NotFoundError("The image has another checksum.")
     if request.method == "GET":
@@ -108,7 +108,7 @@ def save_label(
     tag: str = FINAL,
     params: JsonField = "{}",
 ) -> dict:
-    given = parse_object(params)
+    given, image = parse_object(params), listed_id(app.library.catalogue, image)
     return app.submit(image, receive(label, scratch, "label"), tag or FINAL, given, author(account, given))
 
 
@@ -120,7 +120,9 @@ def remove_label(app: App, account: AccountName, id: str, tag: str) -> dict:
 
 @router.head("/label")
 @router.get("/label")
-def download_label(app: App, label: str, tag: str = FINAL) -> FileResponse:
+def download_label(app: App, label: str = "", image: str = "", tag: str = FINAL) -> FileResponse:
+    """MONAI Label's HEAD calls the id `image`, and its GET `label`."""
+    label = label or image
     return _download(app.datastore().get_label_uri(label, tag), label)
 
 
