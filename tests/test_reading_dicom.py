@@ -87,14 +87,23 @@ def test_enhanced_multi_frame_in_any_order(syntax, tmp_path):
     assert_clean(transcode(save_header(enhanced(CLEAN), tmp_path / "enhanced"), syntax))
 
 
-def test_one_enhanced_file_for_each_slice(tmp_path):
-    for number in range(12):
-        part = enhanced(CLEAN)
-        part.SeriesInstanceUID, part.NumberOfFrames = "1.2.3", 1
-        part.PerFrameFunctionalGroupsSequence = [part.PerFrameFunctionalGroupsSequence[number]]
-        part.PixelData = np.frombuffer(part.PixelData, "<u2").reshape(12, -1)[number].tobytes()
+@pytest.mark.parametrize("frames", [1, 4])
+def test_a_scan_split_over_enhanced_files(frames, tmp_path):
+    for number in range(12 // frames):
+        part, own = enhanced(CLEAN), slice(number * frames, (number + 1) * frames)
+        part.SeriesInstanceUID, part.NumberOfFrames = "1.2.3", frames
+        part.PerFrameFunctionalGroupsSequence = list(part.PerFrameFunctionalGroupsSequence)[own]
+        part.PixelData = np.frombuffer(part.PixelData, "<u2").reshape(12, -1)[own].tobytes()
         save_header(part, tmp_path / str(number))
-    assert_clean(tmp_path / "5")
+    assert_clean(tmp_path / "1")
+
+
+def test_a_phase_in_an_enhanced_file_of_its_own_is_read_alone(tmp_path):
+    for name, scan in (("plain", CLEAN), ("arterial", Volume(CLEAN.voxels + 50, CLEAN.grid))):
+        (phase := enhanced(scan)).SeriesInstanceUID = "1.2.3"
+        save_header(phase, tmp_path / name)
+    (tmp_path / "damaged.dcm").touch()
+    assert_clean(tmp_path / "plain")
 
 
 def transcode(path, syntax):

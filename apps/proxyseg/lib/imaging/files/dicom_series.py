@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -78,11 +79,27 @@ def _headers_for(path: Path) -> list[Dataset]:
         raise InputError("This is not a NIfTI, NRRD, MetaImage or DICOM file.")
     if header.get("Modality") in NOT_SCANS:
         raise InputError(f"This is a DICOM {header.Modality} file, not a scan.")
-    if len(header.get("PerFrameFunctionalGroupsSequence", ())) > 1:
-        return [header]
-    series = header.get("SeriesInstanceUID")
+    if len(header.get("PerFrameFunctionalGroupsSequence", ())) <= 1:
+        return _series_beside(path, header)
+    # A whole scan in one file must not be refused for a damaged neighbour.
+    with suppress(InputError):
+        if _is_continued(series := _series_beside(path, header)):
+            return series
+    return [header]
+
+
+def _series_beside(path: Path, header: Dataset) -> list[Dataset]:
     siblings = _headers(path.parent.iterdir(), path.parent)
-    return [each for each in siblings if each.get("SeriesInstanceUID") == series]
+    return [each for each in siblings if each.get("SeriesInstanceUID") == header.get("SeriesInstanceUID")]
+
+
+def _is_continued(files: list[Dataset]) -> bool:
+    """Multi-frame files may be the parts of one scan, or else each a phase or a view of its own."""
+    stacks = find_stacks(files)
+    if len(files) < 2 or len(stacks) != 1:
+        return False
+    heights = np.sort([frame.origin @ stacks[0][0].normal for frame in stacks[0]])
+    return bool(np.diff(heights).min() > POSITION_TOLERANCE_MM)
 
 
 def _headers(paths: Iterable[Path], folder: Path) -> list[Dataset]:
