@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from proxyseg import __version__
 from proxyseg.lib.cli import annotating, learning, measuring, serving, training
 from proxyseg.lib.errors import InputError
+from proxyseg.lib.memory import reuse_freed_memory
 
 
 def build_parser() -> ArgumentParser:
@@ -22,6 +23,7 @@ def build_parser() -> ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(build_parser().parse_args(arguments))
+    reuse_freed_memory()
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     try:
         return options.pop("run")(**options) or 0

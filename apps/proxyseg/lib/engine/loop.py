@@ -20,8 +20,9 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from proxyseg.lib.engine.device import best_device, has_bfloat16, reuse_freed_memory
+from proxyseg.lib.engine.device import best_device, has_bfloat16
 from proxyseg.lib.engine.optimisers import OPTIMISERS, polynomial_rate
+from proxyseg.lib.memory import reuse_freed_memory
 
 CHECKPOINT = "checkpoint.safetensors"
 CHECKPOINT_SECONDS = 60

@@ -20,6 +20,7 @@ from proxyseg.lib.errors import ArchiveError, InputError, NotFoundError
 from proxyseg.lib.imaging.files import nrrd
 from proxyseg.lib.learning.coach import Coach
 from proxyseg.lib.learning.worker import yield_to_annotators
+from proxyseg.lib.memory import reuse_freed_memory
 from proxyseg.lib.server.cache import ScanCache
 from proxyseg.lib.server.datastore import StudiesDatastore
 from proxyseg.lib.server.dicomweb.service import DicomWeb
@@ -40,6 +41,7 @@ CONCURRENT_JOBS = 3
 
 class ProxySegApp(MONAILabelApp):
     def __init__(self, app_dir: str, studies: str, conf: dict[str, str]) -> None:
+        reuse_freed_memory()
         # Their lines quote requests, in which ids and file names may name patients.
         for talkative in (
             "monailabel.endpoints",

@@ -1,0 +1,17 @@
+"""How ProxySeg's own processes hold memory."""
+
+import ctypes
+import platform
+
+TRIM_THRESHOLD, MMAP_MAX, ARENA_MAX = -1, -4, -8
+
+
+def reuse_freed_memory() -> None:
+    """Stop glibc from handing each large tensor back to the kernel, only to fault it in again.
+
+    With one arena, threads share what is kept.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        for option, value in ((MMAP_MAX, 0), (TRIM_THRESHOLD, 2**31 - 1), (ARENA_MAX, 1)):
+            libc.mallopt(option, value)
