@@ -42,7 +42,7 @@ def sizes(case, scratch):
         (studies := scratch / str(count)).mkdir()
         nifti.write_array(resized.voxels, resized.grid, path := studies / "scan.nii.gz")
         first, *others = ([i, j, round(k / ratio)] for i, j, k in inside)
-        with Server(studies) as server:
+        with Server(studies, own_command=True) as server:
             client = MONAILabelClient(server.url, str(scratch))
 
             def click(*background, client=client, first=first):

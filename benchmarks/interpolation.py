@@ -140,7 +140,7 @@ def speed(cases):
                 nifti.write_array(sparse, grid, path := Path(scratch, f"{case.name}-{organ}.nii.gz"))
                 params = {"label_info": [{"name": organ, "id": 1}], "selected_label_name": organ}
                 requests.append((case.name, params, str(path)))
-        with Server(studies) as server:
+        with Server(studies, own_command=True) as server:
             client = MONAILabelClient(server.url, scratch)
             for number, request in enumerate(requests):
                 if number % len(TIMED_ORGANS) == 0:

@@ -120,7 +120,7 @@ def speed(cases):
             grid = write_with_slices(scan, 150, studies / f"{case.name}.nii.gz")
             truths[case.name] = truth.onto(grid)
         shutil.copy(studies / f"{case.name}.nii.gz", studies / "warm-up.nii.gz")
-        with Server(studies) as server:
+        with Server(studies, own_command=True) as server:
             client = MONAILabelClient(server.url, scratch)
             client.infer("click", "warm-up", {"foreground": [[1, 1, 1]]})
             for name, truth in truths.items():

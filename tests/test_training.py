@@ -16,7 +16,7 @@ import proxyseg
 from harness import BIN, free_port
 from proxyseg import InputError
 from proxyseg.lib.api.models import SHIPPED
-from proxyseg.lib.engine import loop
+from proxyseg.lib.engine import loop, winograd
 from proxyseg.lib.engine.losses import IGNORE, dice_cross_entropy
 from proxyseg.lib.engine.models import read_plan
 from proxyseg.lib.engine.optimisers import OPTIMISERS
@@ -179,3 +179,18 @@ if __name__ == "__main__":
     progress = loop.train(recipe, folder, 0.02, "muon")
     result = vars(progress) | {"weight": recipe.network[0].weight.item()}
     (folder / f"{os.environ['RANK']}.json").write_text(json.dumps(result))
+
+
+@pytest.mark.parametrize("depth", [1, 5, 6, 7, 19])
+def test_winograd_convolution_and_its_gradients_are_the_plain_ones(depth):
+    generator = torch.Generator().manual_seed(depth)
+    features, weight, bias, towards = (
+        torch.randn(shape, generator=generator, requires_grad=True)
+        for shape in ((2, 3, depth, 5, 4), (7, 3, 3, 3, 3), (7,), (2, 7, depth, 5, 4))
+    )
+    inputs = features, weight, bias
+    ours, plain = (
+        (result, *torch.autograd.grad(result, inputs, towards))
+        for result in (winograd.convolve(*inputs), torch.conv3d(*inputs, padding=1))
+    )
+    torch.testing.assert_close(ours, plain, atol=2e-3, rtol=0)

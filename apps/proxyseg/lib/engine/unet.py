@@ -7,13 +7,14 @@ predicts the four pixels of every block separately.
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from proxyseg.lib.engine import winograd
+from proxyseg.lib.engine.layers import Network
 
 FOLD = 2
 SUBPIXELS = FOLD * FOLD
@@ -46,30 +47,21 @@ def unfold(folded: Tensor) -> Tensor:
     return functional.pixel_shuffle(blocks, FOLD).squeeze(2)
 
 
-class Conv(nn.Sequential):
-    def __init__(self, inputs: int, outputs: int, size: int = 3, stride: tuple = (1, 1, 1)) -> None:
-        super().__init__(
-            nn.Conv3d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm3d(outputs)
-        )
-
-    def fuse(self) -> None:
-        conv, norm = cast(tuple[nn.Conv3d, nn.BatchNorm3d], tuple(self))
-        self[0], self[1] = Fused(fuse_conv_bn_eval(conv, norm)), nn.Identity()
-
-
-class Fused(nn.Module):
-    """A convolution that always uses oneDNN; for one small crop torch picks a far slower kernel."""
-
-    def __init__(self, conv: nn.Conv3d) -> None:
-        super().__init__()
-        self.conv = conv
+class FastConv3d(nn.Conv3d):
+    """Left to itself, torch gives one small crop to a kernel that is far slower than oneDNN's."""
 
     def forward(self, features: Tensor) -> Tensor:
-        conv = self.conv
-        if not (features.is_cpu and torch.backends.mkldnn.is_available()):
-            return conv(features)
-        layout: tuple = conv.padding, conv.stride, conv.dilation, conv.groups
-        return torch.mkldnn_convolution(features, conv.weight, conv.bias, *layout)
+        if not (features.is_cpu and torch.backends.mkldnn.is_available()) or torch.is_autocast_enabled("cpu"):
+            return super().forward(features)
+        if max(self.stride) == 1 and winograd.pays(features, self.out_channels):
+            return winograd.convolve(features, self.weight, self.bias)
+        layout: tuple = self.padding, self.stride, self.dilation, self.groups
+        return torch.mkldnn_convolution(features, self.weight, self.bias, *layout)
+
+
+class Conv(nn.Sequential):
+    def __init__(self, inputs: int, outputs: int, stride: tuple = (1, 1, 1)) -> None:
+        super().__init__(FastConv3d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm3d(outputs))
 
 
 class Down(nn.Module):
@@ -94,10 +86,18 @@ class Up(nn.Module):
         self.blend = Conv(outputs, outputs)
 
     def forward(self, features: Tensor, skip: Tensor) -> Tensor:
-        return self.blend(self.enlarge(features).add_(skip)).relu_()
+        # Its kernels do not overlap, so it is a matrix product, which is several times as fast on a CPU.
+        weight = self.enlarge.weight.movedim(1, -1)
+        blocks = (features.movedim(1, -1) @ weight.flatten(1)).unflatten(-1, weight.shape[1:])
+        blocks, fine = blocks.permute(0, 1, 4, 2, 5, 3, 6, 7), skip.movedim(1, -1)
+        # Only training needs the skip again.
+        summed = fine.reshape(blocks.shape)
+        summed = summed + blocks if torch.is_grad_enabled() else summed.add_(blocks)
+        del blocks
+        return self.blend(summed.reshape(fine.shape).movedim(-1, 1)).relu_()
 
 
-class UNet(nn.Module):
+class UNet(Network):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
@@ -132,13 +132,6 @@ class UNet(nn.Module):
         """Trunk features (Z, Y, X, C) to unfolded logits (classes, Z, 2Y, 2X)."""
         scores = apply_head(self.head, finest.flatten(0, 2)).float()
         return unfold(scores.view(-1, *finest.shape[:3]))
-
-    def fused(self) -> "UNet":
-        """Fold batch norm into the convolutions, in place, for inference."""
-        for module in list(self.eval().modules()):
-            if isinstance(module, Conv):
-                module.fuse()
-        return self.requires_grad_(False).to(memory_format=torch.channels_last_3d)
 
 
 def apply_head(head: nn.Module, features: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from proxyseg.lib.engine.layers import SliceNetwork, normalised
+from proxyseg.lib.engine.layers import Network, normalised
 
 CONVOLUTIONS = (2, 2, 3, 3, 3)
 LAST_STRIDE = 8
@@ -52,7 +52,7 @@ def _stage(inputs: int, width: int, count: int) -> nn.Module:
     return nn.Sequential(*(layer for conv in convs for layer in normalised(conv)), nn.MaxPool2d(2))
 
 
-class DecNet(SliceNetwork):
+class DecNet(Network):
     def __init__(self, plan: DecNetPlan) -> None:
         super().__init__()
         widths, maps, self.unpooling = plan.widths, plan.score_maps, plan.unpooling

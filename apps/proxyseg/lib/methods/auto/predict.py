@@ -1,5 +1,8 @@
 """Every known organ in one pass over the body."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -29,18 +32,20 @@ def segment_organs(scan: Volume, model: Model[Plan]) -> dict[str, Region]:
     plan = model.plan
     features, lattice = _look(scan, model)
     regions = dict.fromkeys(plan.organs, EMPTY)
-    found = bounding_box(_block_logits(model, features).argmax(-1).byte().numpy())
-    if found is None:
+    occupied = bounding_box(_block_logits(model, features).argmax(-1).byte().numpy())
+    if occupied is None:
         return regions
-    box = widened(found, 3, features.shape[:3])
+    box = widened(occupied, 3, features.shape[:3])
     features, lattice = features[box], lattice[_unfolded(box)]
     block_mm = lattice.spacing * (1, FOLD, FOLD)
     inside_scan = lattice.box_of(scan.lattice)[0]
     allowed = keep_plausible(_block_logits(model, features), block_mm, inside_scan)
-    for value, name in enumerate(plan.organs, 1):
-        if allowed[value]:
-            regions[name] = _outline(model, features, allowed, value, lattice, scan.lattice)
-    return regions
+    found = {name: value for value, name in enumerate(plan.organs, 1) if allowed[value]}
+    with ThreadPoolExecutor(2) as pool:
+        outlines = pool.map(
+            partial(_outline, model, features, allowed, lattice, scan.lattice), found.values()
+        )
+        return regions | dict(zip(found, outlines, strict=True))
 
 
 @torch.inference_mode()
@@ -81,13 +86,14 @@ def _block_logits(model: Model[Plan], features: Tensor) -> Tensor:
     return functional.linear(features, weight, bias).float().cpu()
 
 
+@torch.inference_mode()
 def _outline(
     model: Model[Plan],
     features: Tensor,
     allowed: dict[int, Region],
-    value: int,
     lattice: Lattice,
     scan: Lattice,
+    value: int,
 ) -> Region:
     """Enlarge one organ's lead over every rival, inside its own box."""
     box = widened(allowed[value].box, 1, features.shape[:3])

@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from proxyseg.lib.engine.layers import SliceNetwork, conv_block
+from proxyseg.lib.engine.layers import Network, conv_block
 
 GRID = 16
 PATCH_PIXELS = 8
@@ -27,7 +27,7 @@ class LocatorPlan:
         return Locator(len(self.organs), self.width, self.layers)
 
 
-class Locator(SliceNetwork):
+class Locator(Network):
     """`key_intervals` hold each organ's commonest intensities, as shares of the window."""
 
     key_intervals: Tensor

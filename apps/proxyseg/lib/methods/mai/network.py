@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from proxyseg.lib.engine.layers import SliceNetwork, conv_block
+from proxyseg.lib.engine.layers import Network, conv_block
 from proxyseg.lib.engine.unet import FOLD, SUBPIXELS
 
 BOUNDARY_PATCH, CLOSING_PATCH = 64, 160
@@ -71,7 +71,7 @@ class DenseUNet(nn.Module):
         return functional.pixel_shuffle(self.head(features.movedim(1, -1)).movedim(-1, 1), FOLD)[:, 0].float()
 
 
-class MaiNetworks(SliceNetwork):
+class MaiNetworks(Network):
     """The Boundary Detection Network and the Organ Closing Network."""
 
     steps: Tensor
