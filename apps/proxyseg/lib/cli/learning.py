@@ -104,4 +104,4 @@ def _export(
     from proxyseg.lib.workspace.studies import Studies
 
     count = export(Studies.of(_workspace(studies, workspace).folder), output, modality, organs)
-    print(f"{output} holds {count} cases.")
+    print(f"{output} holds {count} case{'s' * (count != 1)}.")

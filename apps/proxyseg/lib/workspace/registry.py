@@ -71,7 +71,7 @@ class Registry:
         with self.db.transaction():
             if (number := self.state(slot)[0]) is None:
                 raise InputError(
-                    f"The shipped {slot[0]} serves {slot[1]} already, so there is none to go back to."
+                    f"No {slot[0]} of this site serves {slot[1]}, so there is none to roll back."
                 )
             (parent,) = self.db.one("SELECT parent FROM models WHERE number = ?", number)
             self._serve(slot, parent, pinned=False)
