@@ -7,9 +7,10 @@ from scipy import ndimage
 import proxyseg
 from proxyseg import InputError
 from proxyseg.lib.imaging.geometry import Grid
+from proxyseg.lib.imaging.region import Region
 from proxyseg.lib.imaging.volume import Volume
 from proxyseg.lib.methods.auto import predict
-from proxyseg.lib.methods.auto.cleanup import keep_plausible
+from proxyseg.lib.methods.auto.cleanup import keep_plausible, without_specks
 from support import ORIENTATIONS, cli, dice, itk_array, reoriented, restored, write_series
 
 LARGE = ("liver", "spleen", "kidney_right", "kidney_left")
@@ -92,6 +93,13 @@ def test_a_stray_piece_goes_to_the_organ_around_it():
     logits[8:12, 8:12, 8:12, 2] = 15
     allowed = keep_plausible(logits, np.full(3, 3.0), slice(0, 20))
     assert (10, 10, 10) in allowed[1] and (10, 10, 10) not in allowed[2] and (10, 10, 30) in allowed[2]
+
+
+@pytest.mark.parametrize(("ml", "stays"), [(1, False), (3, True)])
+def test_a_speck_is_no_gallbladder_but_may_be_another_structure(ml, stays):
+    region = Region.of(np.ones((ml, 10, 100), bool))
+    kept = without_specks({"gallbladder": region, "adrenal": region}, np.ones(3))
+    assert bool(kept["gallbladder"]) == stays and kept["adrenal"] is region
 
 
 def test_mr_gets_a_message_unless_the_user_knows_better(scan, tmp_path):

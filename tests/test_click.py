@@ -5,7 +5,9 @@ from scipy import ndimage
 
 import proxyseg
 from proxyseg import InputError
+from proxyseg.lib.imaging.lattice import Lattice
 from proxyseg.lib.imaging.volume import Volume
+from proxyseg.lib.methods.refine.refiner import _about_the_click
 from support import cli, deepest, dice, itk_array, labels_of, save, seeds
 
 
@@ -84,8 +86,7 @@ def test_a_lesion_in_the_liver_is_not_the_liver(scan, opened, truth):
     lesion = ball(scan.grid, centre, 16)
     sick = proxyseg.open_scan(Volume(np.where(lesion, scan.voxels - 60, scan.voxels), scan.grid))
     assert dice(sick.click([centre], organ="lesion")["lesion"], lesion) > 0.7
-    assert np.bincount(sick.segment().flatten()[lesion]).argmax() == 1
-    assert not sick.segment()["gallbladder"][lesion].any()
+    assert sick.segment()["liver"][lesion].all()
     assert opened.click([centre], organ="lesion").volumes_ml["lesion"] < 50
 
 
@@ -132,3 +133,11 @@ def test_the_command(capsys, image_file, truth, tmp_path):
         == 0
     )
     assert dice(itk_array(tmp_path / "out.nii.gz") == 2, truth["spleen"] | brushed) > 0.9
+
+
+@pytest.mark.parametrize(("offset_mm", "is_whole"), [(0, True), (8, True), (26, False)])
+def test_a_correction_on_the_fringe_of_a_large_lump_takes_only_the_fringe(offset_mm, is_whole):
+    view = Lattice((40, 80, 80), np.array((3.4, 1.7, 1.7)), np.zeros(3))
+    lump = view.ball(view.voxel_at(view.centre + (0, 0, offset_mm)), 30).dense(view.shape)
+    kept = _about_the_click(lump, view)
+    assert kept[20, 40, 40] and (np.array_equal(kept, lump) if is_whole else kept.sum() < lump.sum() / 8)

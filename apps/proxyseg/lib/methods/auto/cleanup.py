@@ -6,6 +6,7 @@ from torch import Tensor
 
 from proxyseg.lib.imaging.labels import split_labelmap
 from proxyseg.lib.imaging.region import EMPTY, Region, starts, widened
+from proxyseg.lib.measure.plausibility import USUAL_ML
 
 # An organ needs this much on which the network is sure.
 SURE = 0.9
@@ -33,6 +34,13 @@ def keep_plausible(logits: Tensor, spacing: np.ndarray, slices: slice) -> dict[i
             winners[region.box][strays] = scores[region.box][strays].argmax(-1)
             sureness[region.box][strays] = 0
     return {value: _grown(region, winners.shape) for value, region in kept.items()}
+
+
+def without_specks(regions: dict[str, Region], spacing: np.ndarray) -> dict[str, Region]:
+    """Many patients have no gallbladder, and then a speck in its bed is a duct or a scar."""
+    speck = regions.get("gallbladder", EMPTY)
+    is_speck = 0 < speck.size * spacing.prod() / 1000 < USUAL_ML["gallbladder"][0]
+    return regions | {"gallbladder": EMPTY} if is_speck else regions
 
 
 def cavities(mask: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from proxyseg.lib.imaging.lattice import Lattice
 from proxyseg.lib.imaging.region import EMPTY, Box, Region, bounding_box, widened
 from proxyseg.lib.imaging.resample import positive_region, resample
 from proxyseg.lib.imaging.volume import Volume
-from proxyseg.lib.methods.auto.cleanup import cavities, keep_plausible
+from proxyseg.lib.methods.auto.cleanup import cavities, keep_plausible, without_specks
 from proxyseg.lib.methods.auto.network import network_input
 from proxyseg.lib.methods.auto.plan import Plan
 
@@ -45,7 +45,8 @@ def segment_organs(scan: Volume, model: Model[Plan]) -> dict[str, Region]:
         outlines = pool.map(
             partial(_outline, model, features, allowed, lattice, scan.lattice), found.values()
         )
-        return regions | dict(zip(found, outlines, strict=True))
+        regions |= zip(found, outlines, strict=True)
+    return without_specks(regions, scan.lattice.spacing)
 
 
 @torch.inference_mode()

@@ -2,11 +2,14 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from proxyseg.lib.engine.models import Model
+from proxyseg.lib.engine.shapes import soften
 from proxyseg.lib.imaging.drawing import on_slices
 from proxyseg.lib.imaging.region import Region
 from proxyseg.lib.measure.overlap import dice
+from proxyseg.lib.methods.mai.linear import blend, blend_weights
 from proxyseg.lib.methods.mai.view import Estimate, Stack, View
 from proxyseg.lib.methods.refine.network import RefinerPlan, drawing_input
 
@@ -17,6 +20,8 @@ MARGIN_MM = 24
 MOST_VOXELS = 6_000_000
 # What `auto`'s vote adds to a logit, by its Dice on the drawn slices.
 AGREEMENTS, VOTES = (0.3, 0.9), (0.0, 3.2)
+# The vote is void where this share of a square of this size is wrong.
+DOUBT_MM, DOUBT_SHARE = 25, 0.3
 
 
 @torch.inference_mode()
@@ -37,8 +42,15 @@ def estimate_with_refiner(model: Model[RefinerPlan], automatic: Region, stack: S
 
     automatic = stack.drawing.turned(automatic)
     if vote := np.interp(agreement(automatic, stack), AGREEMENTS, VOTES):
-        logits += vote * (2 * view.cover(automatic, stack.kept) - 1)
+        cover = view.cover(automatic, stack.kept)
+        logits += vote * _trust(cover, view) * (2 * cover - 1)
     return Estimate(view, logits)
+
+
+def _trust(cover: Tensor, view: View) -> Tensor:
+    """`auto` has no say near where it is wrong on the drawn slices to either side."""
+    wrong = soften((cover[view.drawn] > 0.5) != view.masks, int(DOUBT_MM / view.pixel_mm) | 1)
+    return 1 - blend(blend_weights(view.drawn, len(cover)), (wrong / DOUBT_SHARE).clamp_(0, 1))
 
 
 def agreement(automatic: Region, stack: Stack) -> float:

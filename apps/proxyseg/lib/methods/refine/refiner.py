@@ -8,6 +8,7 @@ from threading import Lock
 import numpy as np
 import torch
 from cachetools import LRUCache
+from edt import edt
 from scipy import ndimage
 from torch import Tensor
 
@@ -15,13 +16,15 @@ from proxyseg.lib.engine.models import Model
 from proxyseg.lib.engine.shapes import ASPECT, soften
 from proxyseg.lib.imaging.clicks import Clicks
 from proxyseg.lib.imaging.lattice import Lattice
-from proxyseg.lib.imaging.region import EMPTY, Index, Region, starts
+from proxyseg.lib.imaging.region import EMPTY, Box, Index, Region, starts
 from proxyseg.lib.imaging.resample import positive_region, resample
 from proxyseg.lib.imaging.volume import Volume
 from proxyseg.lib.methods.refine.network import RefinerPlan, click_input, conceding
 
 MEMORY_BYTES = 12 << 20
 SURE_MARGIN = 4.0
+# A click with less than this share of a lump's depth is on its fringe, and changes only so far.
+FRINGE_SHARE, FRINGE_MM = 0.6, 15
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,8 @@ class Refiner:
         )
 
         lump = _central_piece((margin > 0) & (prior != adding))
+        if mask:
+            lump = _about_the_click(lump, view)
         fits = np.count_nonzero(lump) - np.count_nonzero(lump[1:-1, 1:-1, 1:-1]) < 20
         if not (fits or last):
             return EMPTY, False
@@ -106,12 +111,23 @@ class Refiner:
 
 def _central_piece(changed: Tensor) -> np.ndarray:
     """The lump of change at the view's centre, without the slivers along the outline that join it."""
-    centre = tuple(
-        slice(count // 2 - reach, count // 2 + reach)
-        for count, reach in zip(changed.shape, (1, 2, 2), strict=True)
-    )
+    centre = _centre(changed.shape)
     for candidate in (soften(changed) > 0.7, changed):
         pieces, _ = ndimage.label(candidate.numpy())
         if pieces[centre].any():
             return pieces == np.bincount(pieces[centre].ravel())[1:].argmax() + 1
     return np.zeros(changed.shape, bool)
+
+
+def _about_the_click(lump: np.ndarray, view: Lattice) -> np.ndarray:
+    """People click in the thick of an error. On the fringe of a large lump, they meant the fringe alone."""
+    depths = edt(lump, view.spacing, black_border=True)
+    if depths[_centre(lump.shape)].max() >= FRINGE_SHARE * depths.max():
+        return lump
+    return lump & view.ball(view.voxel_at(view.centre), FRINGE_MM).dense(lump.shape)
+
+
+def _centre(shape: tuple[int, ...]) -> Box:
+    return tuple(
+        slice(count // 2 - reach, count // 2 + reach) for count, reach in zip(shape, (1, 2, 2), strict=True)
+    )
