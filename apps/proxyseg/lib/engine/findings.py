@@ -103,8 +103,9 @@ def _refill(patch: Patch, stomach: Tensor, rng: Generator) -> None:
 
 def _flood_fat(patch: Patch, rng: Generator) -> None:
     """In a wasted or oedematous patient, no dark line parts the organs."""
-    not_gas = (soften(patch.image) * 40 - 0.2).clamp_(0, 1)
-    lift = (rng.uniform(0.15, 0.45) - soften(patch.image)).clamp_min_(0)
+    smooth = soften(patch.image)
+    not_gas = (smooth * 40 - 0.2).clamp_(0, 1)
+    lift = (rng.uniform(0.15, 0.45) - smooth).clamp_min_(0)
     patch.image.addcmul_(lift, not_gas, value=rng.uniform(0.6, 1))
 
 

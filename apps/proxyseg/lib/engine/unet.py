@@ -86,7 +86,7 @@ class Up(nn.Module):
         self.blend = Conv(outputs, outputs)
 
     def forward(self, features: Tensor, skip: Tensor) -> Tensor:
-        # Its kernels do not overlap, so it is a matrix product, which is several times as fast on a CPU.
+        # Its kernels do not overlap, so the transposed convolution is one matrix product.
         weight = self.enlarge.weight.movedim(1, -1)
         blocks = (features.movedim(1, -1) @ weight.flatten(1)).unflatten(-1, weight.shape[1:])
         blocks, fine = blocks.permute(0, 1, 4, 2, 5, 3, 6, 7), skip.movedim(1, -1)

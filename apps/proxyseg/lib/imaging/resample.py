@@ -107,10 +107,8 @@ def positive_region(scores: np.ndarray | Tensor, source: Lattice, target: Lattic
     if found is None:
         return EMPTY
     box = target.box_of(source[widened(found, 1, source.shape)])
-    slices = max(1, 8 * SLAB_VOXELS // max(1, math.prod(box_shape(box)[1:])))
     mask = np.empty(box_shape(box), bool)
-    for first in range(0, len(mask), slices):
-        part = mask[first : first + slices]
-        slab = (slice(box[0].start + first, box[0].start + first + len(part)), *box[1:])
-        np.greater(resample(scores, source, target[slab]).numpy(), 0, out=part)
+    for part in _parts(0, len(mask), 8 * SLAB_VOXELS // max(1, math.prod(mask.shape[1:]))):
+        slab = (slice(box[0].start + part.start, box[0].start + part.stop), *box[1:])
+        np.greater(resample(scores, source, target[slab]).numpy(), 0, out=mask[part])
     return Region.of(mask, starts(box))

@@ -95,8 +95,7 @@ def _series_beside(path: Path, header: Dataset) -> list[Dataset]:
 
 def _is_continued(files: list[Dataset]) -> bool:
     """Multi-frame files may be the parts of one scan, or else each a phase or a view of its own."""
-    stacks = find_stacks(files)
-    if len(files) < 2 or len(stacks) != 1:
+    if len(files) < 2 or len(stacks := find_stacks(files)) != 1:
         return False
     heights = np.sort([frame.origin @ stacks[0][0].normal for frame in stacks[0]])
     return bool(np.diff(heights).min() > POSITION_TOLERANCE_MM)
